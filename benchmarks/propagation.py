@@ -13,16 +13,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from propagation_cases import Case, labelled_scan, moved_scan, with_ball_cut_out
 from propagation_cine import WINDOWS, breaths
 from propagation_peers import convex_adam, elastix
 from scipy import stats
 
+from pleura.imaging.boxes import Box
 from pleura.imaging.formats import read_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.volume import RAS_TO_LPS, Volume
+from pleura.motion import lattice
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
 from pleura.motion.propagation import propagate
@@ -93,7 +96,7 @@ def moved(segmenter: Segmenter, peers: dict[str, Register]) -> None:
 def tidal(segmenter: Segmenter, peers: dict[str, Register]) -> None:
     """Error of each lung's tidal volume in %, from one true phase (simulated)."""
     rows = []
-    for child, excursion in ((31, 9), (32, 12), (33, 15), (34, 25)):
+    for child, excursion in ((31, 9), (32, 12), (33, 15), (34, 25), (35, 10), (36, 18)):
         images, truths = zip(*breathing_child(child, phases=2, excursion_mm=excursion), strict=True)
         sizes = np.array([lung_sizes(truth) for truth in truths])
         row = [f"{excursion} mm"]
@@ -173,17 +176,26 @@ def attempts(
     tracing = Tracing(label.on(cycle.grid(seed)))
     for phase in wanted:
         yield "copy", phase, label, {}
-        # The peers' fields move the masks in the same way as ours.
+        # Each peer's field moves the masks both as distances, like ours, and as most tools do.
         motions = {name: register(case[phase][0], case[seed][0]) for name, register in peers.items()}
         for name, motion in (motions | {"our registration alone": cycle.motion(phase, seed)}).items():
             surfaces = tracing.carried(motion)
             finished = {organ: tracing.finished(organ, surfaces) for organ in surfaces}
             yield name, phase, flattened(finished, motion.grid), {}
+            if name in peers:
+                yield f"{name}, masks interpolated", phase, interpolated(label, motion), {}
     for method in ("boxes", "carry"):
         for phase, found in propagate(
             segmenter, cycle, {seed: nothing_else(label)}, method=method, wanted=wanted
         ):
             yield method, phase, found.label, dict(found.confidence)
+
+
+def interpolated(label: Label, motion: Displacement) -> Label:
+    label = label.on(motion.grid)
+    points = motion.unit_points(Box.whole(motion.grid.shape).slices, label.grid)
+    shares = {o: lattice.sampled(torch.tensor(m[None]).float(), points)[0] for o, m in label.masks().items()}
+    return Label.from_masks({organ: share.numpy() > 0.5 for organ, share in shares.items()}, motion.grid)
 
 
 def step(segmenter: Segmenter, image: Volume, label: Label, other: Volume) -> Prediction:

@@ -3,6 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 from analytic import Trunk, sagittal_grid
 from pleura.errors import PleuraError
@@ -11,14 +12,16 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.skin import skin_levels
-from pleura.motion import sources
+from pleura.motion import lattice, sources, tissue
 from pleura.motion.cycle import Cycle
+from pleura.motion.displacement import Displacement
 from pleura.motion.propagation import propagate
 from pleura.motion.surface import Surface
 from pleura.segmentation.delineation import Outline
 from pleura.segmentation.prediction import Prediction
 
 GRID = sagittal_grid(pixel_mm=3, slice_mm=10)
+FINE_GRID = sagittal_grid(pixel_mm=1.5, slice_mm=6)
 DESCENTS_MM = (0, 10, 20, 10)
 # How far they move between phases 0 and 2.
 LIVER_VESSELS_MM = np.array([0, 0, -18])
@@ -219,6 +222,38 @@ def test_specks_go_unless_the_seed_had_as_many_parts():
     assert np.array_equal(surface.without_specks(1).mask(), body)
     assert speck.any()
     assert np.array_equal(surface.without_specks(2).mask(), body | speck)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lungs_volume_follows_the_motion_to_a_part_of_a_slice(seed):
+    grid, stretch = FINE_GRID.canonical(), np.random.default_rng(seed).uniform(0.94, 1, 3)
+    lung = Surface.of(Trunk().label(FINE_GRID).on(grid).mask(Organ.RIGHT_LUNG), grid)
+    nodes = lattice.coarsened(grid, 8)
+    onward, back = (
+        Displacement(grid, nodes, lattice.transformed(lattice.world_points(nodes), np.diag(factors - 1)))
+        for factors in (stretch, 1 / stretch)
+    )
+    emptied, filled = lung.carried(back), lung.carried(onward)
+    assert tissue.emptied_ml(lung, emptied, onward) == pytest.approx(
+        lung.volume_ml * stretch.prod(), rel=1e-3
+    )
+    volume_ml = tissue.filled_ml(lung, filled, onward)
+    assert volume_ml == pytest.approx(lung.volume_ml / stretch.prod(), rel=0.015)
+    assert tissue.with_volume(filled, volume_ml).volume_ml == pytest.approx(volume_ml, rel=1e-3)
+
+
+def test_a_solid_organ_leaves_less_of_a_trail_where_the_motion_lags():
+    grid = FINE_GRID.canonical()
+    liver = Surface.of(Trunk().label(FINE_GRID).on(grid).mask(Organ.LIVER), grid)
+    nodes = lattice.coarsened(grid, 4)
+    points = lattice.world_points(nodes)
+    descent = torch.zeros_like(points).index_fill_(0, torch.tensor(2), 18)
+    at_the_wall = points[1] < grid.to_world(liver.tight_box.lower)[1] + 6
+    lagging = Displacement(grid, nodes, descent * ~at_the_wall)
+    right, carried = liver.carried(Displacement(grid, nodes, descent)), liver.carried(lagging)
+    held = tissue.held_solid(carried, liver, lagging)
+    before, after = (np.count_nonzero(found.mask() & ~right.mask()) for found in (carried, held))
+    assert after < 0.9 * before
 
 
 def test_tidal_volume_from_end_inspiration(cycle):

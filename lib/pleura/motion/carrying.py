@@ -10,16 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
-from pleura.imaging.overlap import dice
 from pleura.imaging.volume import Volume
-from pleura.motion import sources
+from pleura.motion import sources, tissue
 from pleura.motion.confidence import Signs
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
-from pleura.motion.second_opinion import Record, revised
+from pleura.motion.second_opinion import Record, agreement, revised
 from pleura.motion.surface import Surface, flattened
 from pleura.motion.tracing import Tracing
 from pleura.segmentation.delineation import Outline
@@ -40,6 +38,7 @@ class _Side:
     back: Displacement
     pulled: Mapping[Organ, Surface]
     moved: Mapping[Organ, Surface]
+    lung_ml: Mapping[Organ, float]
 
 
 class Carrying:
@@ -75,37 +74,55 @@ class Carrying:
 
     def _combine(self, scan: Volume, organ: Organ, parts: list[tuple[_Side, float]]) -> tuple[Surface, float]:
         surface = Surface.blend([(side.tracing.finished(organ, side.moved), share) for side, share in parts])
-        mask = surface.mask()
-        outline = self._outline(scan, organ, mask)
-        agreement = dice(outline.mask(mask.shape), mask) if outline else 0.0
-        confidence = 0.0
+        total, part_count = sum(share for _, share in parts), 1
+        outline = self._outline(scan, organ, surface)
+        agreed, confidence = agreement(outline, surface), 0.0
         for side, share in parts:
-            lost = side.records[organ].dice - agreement
-            signs = Signs.of(organ, side.tracing.surfaces[organ], side.pulled[organ], side.back, lost)
-            confidence += share * signs.expected_dice
+            traced = side.tracing.surfaces[organ]
+            lost = side.records[organ].dice - agreed if organ in side.records else 0
+            confidence += share * Signs.of(organ, traced, side.pulled[organ], side.back, lost).expected_dice
+            part_count = max(part_count, traced.part_count)
         if outline:
-            surface = revised(surface, outline, [(side.records[organ], side.motion) for side, _ in parts])
-        part_count = max(side.tracing.surfaces[organ].part_count for side, _ in parts)
+            records = [(side.records[organ], side.motion, share / total) for side, share in parts]
+            surface = revised(surface, outline, records)
+        if organ in LUNGS:
+            volume_ml = sum(share * side.lung_ml[organ] for side, share in parts) / total
+            # The count of voxels and the field's own measure err in different ways.
+            surface = tissue.with_volume(surface, (surface.volume_ml + volume_ml) / 2)
         return surface.without_specks(part_count), confidence
 
     def _side(self, phase: int, seed: int) -> _Side:
         motion = self._cycle.motion(phase, seed)
-        if seed not in self._studied:
-            scan = self._segmenter.prepare(self._cycle.image(seed))
-            label = self._seeds[seed].on(scan.grid)
-            masks = label.masks().items()
-            records = {
-                organ: Record.of(self._outline(scan, organ, mask), mask, scan.grid) for organ, mask in masks
-            }
-            self._studied[seed] = Tracing(label), records
-        tracing, records = self._studied[seed]
+        tracing, records = self._study(seed)
         pulled, traced = tracing.carried(motion), tracing.surfaces
         lungs = [lung for lung in LUNGS if lung in pulled]
         emptied = [lung for lung in lungs if pulled[lung].volume_ml < EMPTIED_TO * traced[lung].volume_ml]
         back = self._cycle.motion(seed, phase) if emptied else self._cycle.rough_motion(seed, phase)
-        pushed = {lung: pulled[lung].redrawn_from(traced[lung], back) for lung in emptied}
-        return _Side(tracing, records, motion, back, pulled, pulled | pushed)
+        moved, lung_ml = dict(pulled), {}
+        for organ, carried in pulled.items():
+            if organ in emptied:
+                moved[organ] = carried.redrawn_from(traced[organ], back)
+                lung_ml[organ] = tissue.emptied_ml(traced[organ], carried, back)
+            elif organ in LUNGS:
+                lung_ml[organ] = tissue.filled_ml(traced[organ], carried, motion)
+            elif organ is not Organ.SKIN:
+                moved[organ] = tissue.held_solid(carried, traced[organ], motion)
+        return _Side(tracing, records, motion, back, pulled, moved, lung_ml)
 
-    def _outline(self, scan: Volume, organ: Organ, guide: np.ndarray) -> Outline | None:
-        box = Box.around(guide)
-        return self._segmenter.delineate(scan, {organ: box}, {organ: guide}).get(organ) if box else None
+    def _study(self, seed: int) -> tuple[Tracing, dict[Organ, Record]]:
+        if seed not in self._studied:
+            scan = self._segmenter.prepare(self._cycle.image(seed))
+            tracing = Tracing(self._seeds[seed].on(scan.grid))
+            records: dict[Organ, Record] = {
+                organ: Record.of(self._outline(scan, organ, traced), traced)
+                for organ, traced in tracing.surfaces.items()
+                if organ is not Organ.SKIN
+            }
+            self._studied[seed] = tracing, records
+        return self._studied[seed]
+
+    def _outline(self, scan: Volume, organ: Organ, guide: Surface) -> Outline | None:
+        # The network sees the skin at some 5 mm, far coarser than it is carried.
+        if organ is Organ.SKIN or not guide.tight_box:
+            return None
+        return self._segmenter.delineate(scan, {organ: guide.tight_box}, {organ: guide.mask()}).get(organ)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,10 @@ class Cycle:
     Motion does not depend on labels, so a caller that keeps the cycle propagates a new correction sooner.
     """
 
-    def __init__(self, images: Sequence[Volume]) -> None:
-        self.count = len(images)
-        self.image = lru_cache(PHASES_KEPT)(images.__getitem__)
+    def __init__(self, phases: Sequence[Any], read: Callable[[Any], Volume] = lambda image: image) -> None:
+        """`phases` are images, or whatever `read` gets an image from."""
+        self.count = len(phases)
+        self.image = lru_cache(PHASES_KEPT)(lambda phase: read(phases[phase]))
         self.motion = lru_cache(MOTIONS_KEPT)(self._motion)
         self.rough_motion = lru_cache(MOTIONS_KEPT)(self._rough_motion)
         self._pyramid = lru_cache(PHASES_KEPT)(lambda phase: pyramid_of(self.image(phase)))

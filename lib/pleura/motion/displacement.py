@@ -61,10 +61,13 @@ class Displacement:
 
     def unit_points(self, region: tuple[slice, ...], other: Grid) -> Tensor:
         """Where the voxels of a region of this grid point to, ready for sampling an array on `other`."""
-        points = lattice.transformed(self.destinations, lattice.world_to_unit(other))
+        return self.at_voxels(lattice.transformed(self.destinations, lattice.world_to_unit(other)), region)
+
+    def at_voxels(self, values: Tensor, region: tuple[slice, ...]) -> Tensor:
+        """Values at the nodes, interpolated over a region of this grid."""
         axes = zip(self.nodes.shape, self.grid.shape, region, strict=True)
         return lattice.along_axes(
-            points, [lattice.interpolation(few, many)[part] for few, many, part in axes]
+            values, [lattice.interpolation(few, many)[part] for few, many, part in axes]
         )
 
 

@@ -37,8 +37,7 @@ def propagate(
     """
     cycle = images if isinstance(images, Cycle) else Cycle(images)
     phases = set(range(cycle.count) if wanted is None else wanted)
-    if method not in METHODS:
-        raise PleuraError(f"Unknown propagation method '{method}'. Choose {' or '.join(METHODS)}.")
+    check_method(method)
     for phase in phases | set(seeds):
         if not 0 <= phase < cycle.count:
             raise PleuraError(f"There is no phase {phase}: the phases run from 0 to {cycle.count - 1}.")
@@ -47,7 +46,7 @@ def propagate(
         return min((sources.distance(phase, seed, cycle.count) for seed in seeds), default=0), phase
 
     def results() -> Iterator[tuple[int, Prediction]]:
-        propagation = _Propagation(segmenter, cycle, seeds, method)
+        propagation = Propagation(segmenter, cycle, seeds, method)
         for phase in sorted(phases, key=remoteness):
             if should_stop and should_stop():
                 return
@@ -56,16 +55,21 @@ def propagate(
     return results()
 
 
-class _Propagation:
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise PleuraError(f"Unknown propagation method '{method}'. Choose {' or '.join(METHODS)}.")
+
+
+class Propagation:
     """Decides where each organ of a phase comes from, and puts the parts together."""
 
     def __init__(self, segmenter: Segmenter, cycle: Cycle, seeds: Mapping[int, Label], method: str) -> None:
-        self._segmenter, self._cycle = segmenter, cycle
+        self._segmenter, self.cycle = segmenter, cycle
         self._seeds = {phase: label.on(cycle.image(phase).grid) for phase, label in seeds.items()}
         self._method = _METHODS[method](segmenter, cycle, self._seeds)
 
     def predict(self, phase: int) -> Prediction:
-        image = self._cycle.image(phase)
+        image = self.cycle.image(phase)
         own = self._seeds.get(phase) or Label.from_masks({}, image.grid)
         absent = frozenset(organ for organ in own.untraced if self._is_absent(organ, phase))
         tracings = {organ: self._tracing(organ) for organ in own.untraced if organ not in absent}
@@ -83,7 +87,7 @@ class _Propagation:
             confidence.update(expected)
         label = replace(label, absent=own.absent | absent, unreadable=own.unreadable)
         if phase not in self._seeds and (marked := self._marking_unreadable()):
-            seed = sources.nearest(phase, marked, self._cycle.count)
+            seed = sources.nearest(phase, marked, self.cycle.count)
             label = replace(label, unreadable=self._method.unreadable(phase, seed))
         return Prediction(label, tight_boxes(label), {organ: confidence[organ] for organ in label.traced})
 
@@ -101,5 +105,5 @@ class _Propagation:
         """Where seeds disagree, the nearest decides."""
         knowing = [seed for seed, label in self._seeds.items() if organ not in label.untraced]
         return (
-            bool(knowing) and organ in self._seeds[sources.nearest(phase, knowing, self._cycle.count)].absent
+            bool(knowing) and organ in self._seeds[sources.nearest(phase, knowing, self.cycle.count)].absent
         )

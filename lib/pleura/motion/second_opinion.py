@@ -1,8 +1,8 @@
 """ABCNet's say on a carried mask.
 
-The network may be worse than the registration, and knows nothing of the annotator's intentions. So it is
-first tried on the seed. It may then move the carried outline only a little, only where it was right in the
-seed, and only when it is surer than it was of most of its mistakes there.
+The network knows nothing of the annotator's intentions, but it errs alike in every phase. So it is also
+run on the seed, and only its change of mind counts: where it sees more of the organ than the moved seed
+explains, the outline goes out, and where it sees less, in. It has no say around a deliberate edit.
 """
 
 from __future__ import annotations
@@ -11,69 +11,62 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.overlap import dice
-from pleura.imaging.volume import Grid
+from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
-from pleura.motion.surface import Surface, reframed
+from pleura.motion.surface import MAX_DEPTH_MM, Surface, reframed
 from pleura.segmentation.delineation import Outline
 
-# Both reach at least the next voxel, and so the next thick slice.
-BAND_MM = 3.0
-VETO_MM = 3.0
-MISTAKES_OUTDONE = 0.8
-LEAST_LOGIT = 1.0
-OUTSIDE_LOGIT = -10.0
+MM_PER_LOGIT = 0.15
+SUREST_LOGIT = 10.0
+SMOOTHING_MM = 1.5
+# An edit is a disagreement that fills this share of its surroundings, as a thin shell does not.
+EDIT_SHARE = 0.6
+EDIT_SMOOTHING_MM = 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """How the network did on one organ of a seed. `near_mistake` lies on the seed's whole grid."""
+    """The network's view of one organ of a seed. `view` holds its logits, then 1 in and around edits."""
 
-    grid: Grid
     dice: float
-    near_mistake: np.ndarray
-    sure_logit: float
+    traced: Surface
+    view: torch.Tensor
 
     @classmethod
-    def of(cls, outline: Outline | None, mask: np.ndarray, grid: Grid) -> Record:
-        if outline is None:
-            return cls(grid, 0.0, mask, np.inf)
-        wrong = (outline.logits > 0) != mask[outline.region]
-        logits = np.abs(outline.logits[wrong])
-        near_mistake = np.zeros(grid.shape, bool)
-        near_mistake[outline.region] = _grown(wrong, VETO_MM / grid.spacing)
-        sure_logit = np.quantile(logits, MISTAKES_OUTDONE) if logits.size else 0
-        return cls(grid, dice(outline.mask(grid.shape), mask), near_mistake, max(sure_logit, LEAST_LOGIT))
-
-    def vetoes(self, points: np.ndarray) -> np.ndarray:
-        voxels = self.grid.to_index(points).round().clip(0, np.array(self.grid.shape) - 1).astype(int)
-        return self.near_mistake[tuple(voxels.T)]
+    def of(cls, outline: Outline | None, traced: Surface) -> Record:
+        logits, inside = _logits(outline, traced.box), traced.depth > 0
+        reach = EDIT_SMOOTHING_MM / traced.grid.spacing
+        edits = lattice.smoothed(torch.from_numpy((logits > 0) != inside).float(), reach) > EDIT_SHARE
+        around = (10 * lattice.smoothed(edits.float(), reach)).clamp(max=1)
+        return cls(agreement(outline, traced), traced, torch.stack([torch.from_numpy(logits), around]))
 
 
-def revised(surface: Surface, outline: Outline, records: Iterable[tuple[Record, Displacement]]) -> Surface:
-    """`records` holds each seed that the surface came from, with the motion to it."""
+def agreement(outline: Outline | None, surface: Surface) -> float:
+    return dice(outline.mask(surface.grid.shape), surface.mask()) if outline else 0.0
+
+
+def revised(
+    surface: Surface, outline: Outline, records: Iterable[tuple[Record, Displacement, float]]
+) -> Surface:
+    """`records` holds each seed that the surface came from, with the motion to it and its share."""
+    change, say = torch.from_numpy(_logits(outline, surface.box)), torch.tensor(MM_PER_LOGIT)
+    for record, motion, share in records:
+        logits, edits = lattice.sampled(
+            record.view, motion.unit_points(surface.box.slices, record.traced.window)
+        )
+        change -= share * logits
+        say = say * (1 - edits) * record.dice
+    shift = say * lattice.smoothed(change, SMOOTHING_MM / surface.grid.spacing)
+    return replace(surface, depth=(surface.depth + shift.numpy()).clip(-MAX_DEPTH_MM, MAX_DEPTH_MM))
+
+
+def _logits(outline: Outline | None, box: Box) -> np.ndarray:
+    if outline is None:
+        return np.full(box.size.astype(int), -SUREST_LOGIT, np.float32)
     region = Box(*np.array([(part.start, part.stop) for part in outline.region], float).T)
-    logits = reframed(outline.logits, region, surface.box, OUTSIDE_LOGIT)
-    inside, reach = surface.depth > 0, BAND_MM / surface.grid.spacing
-    band = _grown(inside, reach) & _grown(~inside, reach)
-    voxels = np.argwhere(band & ((logits > 0) != inside))
-    for record, motion in records:
-        voxels = voxels[np.abs(logits[tuple(voxels.T)]) > record.sure_logit]
-        if len(voxels):
-            voxels = voxels[~record.vetoes(motion.move(surface.grid.to_world(voxels + surface.box.lower)))]
-    depth = surface.depth.copy()
-    depth[tuple(voxels.T)] *= -1
-    return replace(surface, depth=depth)
-
-
-def _grown(mask: np.ndarray, voxels: np.ndarray) -> np.ndarray:
-    """With all that lies within so many voxels of it along any one axis."""
-    grown = mask.copy()
-    for axis, count in enumerate(voxels.round().clip(1).astype(int)):
-        source, target = np.moveaxis(mask, axis, 0), np.moveaxis(grown, axis, 0)
-        for step in range(1, count + 1):
-            target[step:] |= source[:-step]
-            target[:-step] |= source[step:]
-    return grown
+    logits = reframed(outline.logits.astype(np.float32), region, box, -SUREST_LOGIT)
+    return logits.clip(-SUREST_LOGIT, SUREST_LOGIT)

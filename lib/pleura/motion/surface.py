@@ -19,7 +19,7 @@ from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
 
 # Depths are capped here: further from the surface only the sign matters.
-MAX_DEPTH_MM = 3.0
+MAX_DEPTH_MM = 2.0
 # How far an organ cut by the field of view is taken to go on beyond it: a deep breath.
 BEYOND_VIEW_MM = 40.0
 # Of the largest part.
@@ -112,7 +112,7 @@ class Surface:
 
     def pulled(self, motion: Displacement, region: tuple[slice, ...]) -> np.ndarray:
         """The depths that a region of the phase that `motion` starts from points to."""
-        return lattice.sampled(torch.from_numpy(self.depth)[None], motion.unit_points(region, self._window))[
+        return lattice.sampled(torch.from_numpy(self.depth)[None], motion.unit_points(region, self.window))[
             0
         ].numpy()
 
@@ -122,13 +122,13 @@ class Surface:
         It keeps a small say of its own, for the voxels that nothing lands on.
         """
         box = origin.box.enlarged(np.ceil(PUSH_MARGIN_MM / origin.grid.spacing)).clipped(origin.grid.shape)
-        points = onward.unit_points(box.slices, self._window)
+        points = onward.unit_points(box.slices, self.window)
         pushed = lattice.scattered(torch.from_numpy(origin.over(box)), points, self.depth.shape).numpy()
         depth = pushed * (origin.grid.voxel_ml / self.grid.voxel_ml) + PULLED_SHARE * self.depth
         return replace(self, depth=depth.clip(-MAX_DEPTH_MM, MAX_DEPTH_MM))
 
     @property
-    def _window(self) -> Grid:
+    def window(self) -> Grid:
         return lattice.window(self.grid, self.box.lower, self.depth.shape)
 
 

@@ -7,7 +7,7 @@ labels. So a new label or model version invalidates what was derived from the ol
 import hashlib
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -126,18 +126,5 @@ class Proposer:
         key = (subject.id, *(phase.signature for phase in subject.phases))
         with self._lock:
             if key not in self._cycles:
-                self._cycles[key] = Cycle(_Images(self._overview, subject))
+                self._cycles[key] = Cycle(subject.phases, self._overview.image)
             return self._cycles[key]
-
-
-class _Images(Sequence[Volume]):
-    """Reads a phase only when it is needed."""
-
-    def __init__(self, overview: Overview, subject: Subject) -> None:
-        self._overview, self._phases = overview, subject.phases
-
-    def __len__(self) -> int:
-        return len(self._phases)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._overview.image(self._phases[index])

@@ -1,0 +1,77 @@
+"""What the organs' own nature adds to a registration that knows no labels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pleura.motion import lattice
+from pleura.motion.displacement import Displacement
+from pleura.motion.surface import Surface
+
+# A solid organ bends only over this length.
+BENDING_MM = 8.0
+# The rest stays with the registration, which sees the outline itself.
+SOLID_SHARE = 0.5
+FEWEST_NODES = 30
+LUNG_SMOOTHING_MM = 0.7
+# A lung's outline is not moved by more pixels than this to fit its volume.
+LEVEL_REACH = 0.6
+
+
+def held_solid(carried: Surface, origin: Surface, motion: Displacement) -> Surface:
+    """A kidney, liver or spleen moves as a whole. Without this its edge lingers on the wall it slides by."""
+    points = lattice.world_points(motion.nodes)
+    unit_points = lattice.transformed(points, lattice.world_to_unit(carried.window))
+    inside = lattice.sampled(torch.from_numpy(carried.depth)[None], unit_points)[0] > 1
+    if inside.sum() < FEWEST_NODES:
+        return carried
+    points -= points[:, inside].mean(dim=1).view(3, 1, 1, 1)
+    terms = torch.cat([points, torch.ones_like(points[:1])])
+    # By singular values, since a single slice leaves one axis undetermined.
+    fit = torch.linalg.pinv(terms[:, inside].T, rtol=1e-4) @ motion.vectors[:, inside].T
+    affine, reach = torch.tensordot(fit.T, terms, dims=1), BENDING_MM / motion.nodes.spacing
+    bending = lattice.smoothed((motion.vectors - affine) * inside, reach)
+    bending /= lattice.smoothed(inside.float(), reach) + 0.01
+    solid = origin.pulled(replace(motion, vectors=affine + bending), carried.box.slices)
+    return replace(carried, depth=carried.depth + SOLID_SHARE * (solid - carried.depth))
+
+
+def filled_ml(origin: Surface, carried: Surface, motion: Displacement) -> float:
+    """A lung's volume after it has filled, counting the parts of voxels."""
+    shares = replace(origin, depth=(origin.depth > 0).astype(np.float32)).pulled(motion, carried.box.slices)
+    return float(shares.sum()) * carried.grid.voxel_ml
+
+
+def emptied_ml(origin: Surface, carried: Surface, onward: Displacement) -> float:
+    """A lung's volume after it has emptied: how much `onward` shrinks each voxel that stays in view."""
+    ends = onward.destinations
+    columns = [
+        torch.gradient(ends, dim=axis + 1)[0] if count > 1 else torch.tensor(step).view(3, 1, 1, 1).float()
+        for axis, (count, step) in enumerate(
+            zip(onward.nodes.shape, onward.nodes.affine[:3, :3].T, strict=True)
+        )
+    ]
+    first, second, third = (column.expand_as(ends) for column in columns)
+    ratios = (first * torch.cross(second, third, dim=0)).sum(dim=0) / (1000 * onward.nodes.voxel_ml)
+    edges = lattice.transformed(ends, np.linalg.inv(carried.grid.affine)).movedim(0, -1) + 0.5
+    ratios *= ((edges >= 0) & (edges <= torch.tensor(carried.grid.shape))).all(dim=-1)
+    dense = onward.at_voxels(ratios, origin.box.slices).numpy()
+    return float(dense[origin.depth > 0].sum()) * origin.grid.voxel_ml
+
+
+def with_volume(surface: Surface, volume_ml: float) -> Surface:
+    """Whole voxels lose what moves across a thick slice, so the outline takes it up within the slices."""
+    count = round(volume_ml / surface.grid.voxel_ml)
+    if count == np.count_nonzero(surface.depth > 0):
+        return surface
+    depth = lattice.smoothed(
+        torch.from_numpy(surface.depth), LUNG_SMOOTHING_MM / surface.grid.spacing
+    ).numpy()
+    reach = LEVEL_REACH * surface.grid.spacing.min()
+    near = depth[np.abs(depth) <= reach]
+    wanted = count - np.count_nonzero(depth > reach)
+    level = np.quantile(near, np.clip(1 - wanted / near.size, 0, 1)) if near.size else 0
+    return replace(surface, depth=depth - np.float32(level))
