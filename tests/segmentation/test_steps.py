@@ -75,3 +75,10 @@ def test_organs_do_not_overlap_and_the_skin_holds_them_without_holes():
     label = assemble(outlines, GRID)
     assert np.array_equal(label.mask(Organ.SPLEEN), ball(30) & ~ball(20))
     assert label.mask(Organ.SKIN)[ball(60) | masks[Organ.LEFT_LUNG][0]].all()
+
+
+def test_a_box_that_misses_the_outline_lowers_its_confidence():
+    region = Box(np.array([5.0, 40, 40]), np.array([15.0, 70, 70]))
+    outline = Outline(region.slices, np.ones((10, 30, 30), np.float32), 0.9)
+    elsewhere = Box(region.lower + 40, region.upper + 40)
+    assert [outline.confidence_given(box) for box in (region, elsewhere)] == pytest.approx([0.93, 0.83])

@@ -23,6 +23,8 @@ SMALLEST_ORGAN_ML = 1.0
 SMALLEST_PART = 0.25
 # Ours: logits are overconfident on scans unlike the training set.
 TEMPERATURE = 2.0
+USUAL_OVERLAP = 0.7
+DICE_PER_OVERLAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Outline:
         mask = np.zeros(shape, bool)
         mask[self.region] = self.logits > 0
         return mask
+
+    def confidence_given(self, recognised: Box) -> float:
+        """Lower where DL-R and ABCNet disagree on where the organ is, and higher where they agree."""
+        inner, corner = Box.around(self.logits > 0), np.array([part.start for part in self.region])
+        overlap = recognised.overlap(Box(inner.lower + corner, inner.upper + corner)) if inner else 0
+        return float(np.clip(self.confidence + DICE_PER_OVERLAP * (overlap - USUAL_OVERLAP), 0, 1))
 
 
 @torch.inference_mode()

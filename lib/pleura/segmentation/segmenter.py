@@ -51,7 +51,7 @@ class Segmenter:
         label = assemble(outlines, scan.grid)
         if len(organs) < len(needed):
             label = label.only(frozenset(organs))
-        confidence = {organ: outlines[organ].confidence for organ in label.traced}
+        confidence = {organ: outlines[organ].confidence_given(used[organ]) for organ in label.traced}
         return Prediction(label.on(image.grid), {organ: used[organ] for organ in label.traced}, confidence)
 
     def prepare(self, image: Volume) -> Volume:
