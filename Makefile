@@ -19,5 +19,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,reports]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,reports,cluster]"
 	touch $@

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pleura.errors import PleuraError
 from pleura.imaging.formats import write_phases, write_volume
 from pleura.imaging.volume import Volume
 from pleura.studies import discovery
@@ -111,3 +112,16 @@ def test_raw_dicom_is_a_problem_not_a_cycle(real_data):
     subjects, [problem] = find_subjects([real_data / "motion/cine/ovgu_KS81_dicom"])
     assert subjects == []
     assert "pleura construct" in problem
+
+
+def test_a_damaged_last_phase_spares_the_others_in_any_order(tmp_path):
+    images = [toy_image(seed) for seed in range(5)]
+    write_phases(images, path := tmp_path / "cycle.nii")
+    path.write_bytes(path.read_bytes()[:-100])
+    [subject], _ = find_subjects([path])
+    for index in (2, 4, 1, 4, 3):
+        if index == 4:
+            with pytest.raises(PleuraError, match=r"Cannot read cycle\.nii"):
+                subject.phases[index].read()
+        else:
+            assert np.array_equal(subject.phases[index].read().array, images[index].array)

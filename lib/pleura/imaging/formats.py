@@ -5,8 +5,8 @@ import gzip
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 import nibabel
 import nrrd
 import numpy as np
+from isal import igzip
 
 from pleura.errors import PleuraError
 from pleura.files import replacing
@@ -34,7 +35,12 @@ _NRRD_SPACES = {
     "left-anterior-superior": "las",
     "left-posterior-superior": "lps",
 }
-_NRRD_DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
+_NRRD_DECOMPRESSORS: dict[str, Any] = {
+    "gzip": igzip.open,
+    "gz": igzip.open,
+    "bzip2": bz2.open,
+    "bz2": bz2.open,
+}
 _NO_ORIENTATION = "its header gives no orientation, so left cannot be told from right"
 _NOT_GREY = "it holds colours, vectors or complex numbers, not one value a voxel"
 _DETACHED = "its voxels are kept in another file; save it as a single file"
@@ -69,11 +75,18 @@ def read_header(path: Path) -> Header:
 
 def read_phases(path: Path, *, first: int | None = None) -> list[Volume]:
     """The 3D volumes in a file: one for a 3D image, several for a 4D one, or only the `first` so many."""
+    with closing(phases_in_turn(path)) as phases:
+        return list(islice(phases, first))
+
+
+def phases_in_turn(path: Path) -> Generator[Volume, None, None]:
+    """Reads no further than it is asked to, where the format allows. The file stays open meanwhile."""
     with _opened(path) as (header, read_voxels):
-        # Always a copy, so that one phase never keeps the whole file in memory.
-        phases = [np.array(p, p.dtype.newbyteorder("="), order="C") for p in islice(read_voxels(), first)]
-    # Resampling tools leave NaN outside the field of view.
-    return [Volume(np.nan_to_num(p, copy=False, posinf=0, neginf=0), header.grid.affine) for p in phases]
+        for stored in read_voxels():
+            # Always a copy, so that one phase never keeps the whole file in memory.
+            phase = np.array(stored, stored.dtype.newbyteorder("="), order="C")
+            # Resampling tools leave NaN outside the field of view.
+            yield Volume(np.nan_to_num(phase, copy=False, posinf=0, neginf=0), header.grid.affine)
 
 
 def read_volume(path: Path) -> Volume:
@@ -84,7 +97,9 @@ def read_volume(path: Path) -> Volume:
 
 def nifti_gz_bytes(volume: Volume, *, compress: bool) -> bytes:
     """The content of a `.nii.gz` file. Compressing a scan takes longer than sending it across one machine."""
-    return gzip.compress(_nifti_bytes(volume.array, volume.grid, {}), int(compress), mtime=0)
+    content = _nifti_bytes(volume.array, volume.grid, {})
+    # Only zlib's level 0 stores the bytes as they are.
+    return igzip.compress(content, 1, mtime=0) if compress else gzip.compress(content, 0, mtime=0)
 
 
 def write_volume(volume: Volume, path: Path, *, notes: Mapping[str, str] | None = None) -> None:
@@ -140,7 +155,7 @@ def _check_size(header: Header) -> None:
 
 @contextmanager
 def _open_nifti(path: Path) -> Iterator[_Opened]:
-    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
+    opener: Any = igzip.open if path.name.lower().endswith(".gz") else open
     with opener(path, "rb") as stream:
         start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
         kinds = (nibabel.Nifti1Image, nibabel.Nifti2Image)
@@ -251,7 +266,7 @@ def _nifti_bytes(array: np.ndarray, grid: Grid, notes: Mapping[str, str]) -> byt
 
 def _write_nifti(array: np.ndarray, grid: Grid, path: Path, notes: Mapping[str, str]) -> None:
     content = _nifti_bytes(array, grid, notes)
-    path.write_bytes(gzip.compress(content, 1, mtime=0) if path.name.lower().endswith(".gz") else content)
+    path.write_bytes(igzip.compress(content, 1, mtime=0) if path.name.lower().endswith(".gz") else content)
 
 
 def _write_nrrd(array: np.ndarray, grid: Grid, path: Path, notes: Mapping[str, str]) -> None:

@@ -1,20 +1,19 @@
 """Finding subjects and their phases in files and studies folders, from headers."""
 
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import is_dicom
 from pleura.imaging.dicom.scans import MAX_PHASES, find_scans
-from pleura.imaging.formats import EXTENSIONS, extension_of, read_header, read_phases, stem_of
-from pleura.imaging.volume import Volume
+from pleura.imaging.formats import EXTENSIONS, extension_of, read_header, stem_of
 from pleura.studies.folder import RESERVED_FOLDERS, natural_key, signature_of
 from pleura.studies.one_body import check_one_body
+from pleura.studies.phase_reading import read_phase
 from pleura.studies.subjects import Phase, Subject
 
 _NEVER_DICOM = (".json", ".csv", ".txt", ".md", ".seg.nrrd", ".png", ".jpg", ".log", ".lock", ".safetensors")
@@ -142,7 +141,7 @@ def _in_file(files: Sequence[Path], prefix: str = "") -> Found:
         return Found([], [f"{raw} Build a cycle with `pleura construct`."])
     ids = [name] if count == 1 else [f"{name}_ph{index:02d}" for index in range(count)]
     phases = tuple(
-        Phase(phase_id, header.grid, (path,), signature, partial(_read_phase, path, index))
+        Phase(phase_id, header.grid, (path,), signature, partial(read_phase, path, index))
         for index, phase_id in enumerate(ids)
     )
     return Found([Subject(name, phases, visit_of=prefix[:-1])], [])
@@ -203,22 +202,3 @@ def _without_clashes(subjects: list[Subject]) -> Found:
             shared = claim.removeprefix("subject ")
             problems.append(f"{files} have the same id, {shared}, and are left out. Rename or remove one.")
     return Found([subject for subject in subjects if subject not in clashing], problems)
-
-
-_reading_cycle = threading.Lock()
-
-
-def _read_phase(path: Path, index: int) -> Volume:
-    if index == 0:
-        return read_phases(path, first=1)[0]
-    with _reading_cycle:
-        phases = _read_cycle(path, _signature_if_present(str(path)))
-    if index >= len(phases):
-        raise PleuraError(f"{path.name} changed while it was in use: it now holds {len(phases)} phases.")
-    return phases[index].with_array(phases[index].array.copy())
-
-
-@lru_cache(maxsize=1)
-def _read_cycle(path: Path, signature: str) -> list[Volume]:
-    """A compressed file can only be read from its start, and its phases are usually wanted in a row."""
-    return read_phases(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,10 @@ class Studies(StudiesFolder):
         self._images = LRUCache[tuple[str, str], Volume](_IMAGE_CACHE_BYTES, lambda image: image.array.nbytes)
         self._checksums: dict[str, tuple[str, str]] = {}
         self.refresh()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the folder itself, once."""
+        return _opened_once, (self.path,)
 
     def refresh(self) -> None:
         """Look again for subjects. `problems` then has a sentence for each file or folder left out."""
@@ -147,6 +151,12 @@ class Studies(StudiesFolder):
             return None
         version, file = found
         return StoredLabel(_read(phase, file, self._belonging(phase, version).names), version)
+
+    def read_checked(self, phase: Phase, number: int, states: frozenset[State] = CHECKED) -> Label:
+        """That version's organs in these states, whatever has been saved since."""
+        stored = self.read_label(phase, number)
+        assert stored is not None
+        return stored.only(states)
 
     def labelled(self, problems: list[str]) -> Iterator[tuple[Subject, Phase, StoredLabel]]:
         """Every usable current label. A sentence for each withheld one is added to `problems`."""
@@ -311,6 +321,11 @@ class Studies(StudiesFolder):
     @cached_property
     def _stock_index(self) -> dict[str, Any]:
         return read_json(self.path / "datastore_v2.json")
+
+
+@lru_cache(maxsize=1)
+def _opened_once(path: Path) -> Studies:
+    return Studies(path)
 
 
 def _in_stock_index(index: Mapping[str, Any], image_id: str) -> tuple[tuple[str, ...], str]:
