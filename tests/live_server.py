@@ -1,6 +1,7 @@
 """Real servers for tests, always on 127.0.0.1."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,11 +12,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 import uvicorn
 
 from pleura.server.web import web_app
 
 BIN = Path(sys.executable).parent
+
+
+def isolated():
+    """The start of a command that runs the rest in a network of its own, with nothing but loopback."""
+    start = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*start, "true"], capture_output=True).returncode:
+        pytest.skip("network namespaces are not allowed")
+    return start
 
 
 def wait_until(condition, seconds=120):

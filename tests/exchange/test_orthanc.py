@@ -18,13 +18,13 @@ import numpy as np
 import pytest
 import requests
 
+from live_server import isolated
 from pleura.exchange import dicomweb
 from pleura.studies.states import State
 from pleura.studies.store import Studies
 from scanner import IDENTIFIERS, PATIENT_ID, classic
 
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
-ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 ROOT, LOGIN = "http://127.0.0.1:8042", ("lab", "test-password")
 
 
@@ -59,12 +59,10 @@ def upload(datasets):
 
 
 def test_pull_trace_and_store(pleura, images, marked_label, tmp_path, monkeypatch, request):
-    if not (PLUGIN.exists() and shutil.which("Orthanc") and shutil.which("unshare")):
+    if not (PLUGIN.exists() and shutil.which("Orthanc")):
         pytest.skip("Orthanc with its DICOMweb plugin is not installed")
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
-            pytest.skip("network namespaces are not allowed")
-        again = [*ISOLATED, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+        again = [*isolated(), sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
         result = subprocess.run(again, capture_output=True, text=True, cwd=request.config.rootpath)
         assert "1 passed" in result.stdout, result.stdout
         return

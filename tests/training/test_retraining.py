@@ -1,11 +1,13 @@
 import csv
 from dataclasses import replace
 
+import httpx
 import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
+from live_server import in_thread, wait_until
 from pleura.cli.main import app
 from pleura.errors import PleuraError
 from pleura.imaging.formats import write_phases
@@ -15,6 +17,7 @@ from pleura.networks.abcnet import PAPER_SIZE, ABCNet
 from pleura.networks.runtime import placed
 from pleura.segmentation.model import Model, PatchNetwork
 from pleura.segmentation.segmenter import Segmenter
+from pleura.server.dmri.service import DmriService
 from pleura.studies.states import State
 from pleura.studies.store import Studies
 from pleura.training import gate
@@ -23,7 +26,7 @@ from pleura.training.examples import Example
 from pleura.training.loop import Budget, fit
 from pleura.training.paper import PatchLoss
 from pleura.training.retrain import retrain
-from pleura.training.samples import draw_sample
+from pleura.training.samples import deformed, draw_sample
 from pleura.training.versions import ModelVersions
 
 ABDOMEN = frozenset({Organ.LIVER, Organ.SPLEEN})
@@ -117,6 +120,32 @@ def test_a_run_stops_resumes_and_never_trains_on_the_validation_person(tmp_path,
     assert not torch.equal(*(Model.load(versions.folder(n)).abcnet.stem.weight for n in (0, 1)))
     assert "Version 1 (served)" in run("models", "--studies", tmp_path, "--use", 1)
     assert "trained on them: 2 people" in run("evaluate", "--studies", tmp_path, "--model", tmp_path)
+
+
+def test_the_train_button_takes_a_real_run_to_its_verdict(tmp_path, child):
+    studies = studies_of(tmp_path, child[:1], "a", phases=(0,))
+    service = DmriService(tmp_path, {"background_scoring": False})
+    with in_thread(service) as address, httpx.Client(base_url=address, trust_env=False) as client:
+        client.post("/train/retrain", json={"minutes": 0.02}).raise_for_status()
+        status = wait_until(lambda: (now := client.get("/train/").json())["status"] != "RUNNING" and now, 300)
+    (verdict,) = ModelVersions(studies).all()
+    assert (status["status"], status["result"], status["published"]) == (
+        "DONE",
+        verdict.reason,
+        verdict.served,
+    )
+    assert "validated on slices" in verdict.reason and 0.8 < status["score"] < 1
+
+
+def test_a_real_crop_is_sometimes_relit_and_keeps_its_outline(child):
+    case, rng = Case.of(child[0][0], child[0][1].only(ABDOMEN), 1400), np.random.default_rng(0)
+    sample = next(s for _ in range(9) if (s := draw_sample(rng, case)).target.mean() > 0.05)
+    ratios = []
+    for again in (deformed(rng, sample) for _ in range(30)):
+        assert float(again.target.sum() / sample.target.sum()) == pytest.approx(1, abs=0.35)
+        inside = [(one.intensities + 1)[one.target > 0.9].mean() for one in (again, sample)]
+        ratios.append(float(inside[0] / inside[1]))
+    assert min(ratios) < 0.7 and np.median(ratios) == pytest.approx(1, abs=0.1)
 
 
 def test_the_papers_network_learns_and_is_used_once_saved(tmp_path, segmenter, child):

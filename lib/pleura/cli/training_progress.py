@@ -1,7 +1,8 @@
-"""A progress bar for a training run."""
+"""A command's training: its progress bar, and its place among the processes of `torchrun`."""
 
+import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,10 +10,22 @@ if TYPE_CHECKING:
 
 
 @contextmanager
+def among_ranks() -> Iterator[None]:
+    """Under `torchrun`, train together with the other processes. Only the first one prints."""
+    from pleura.training import ranks
+
+    with ranks.joined(), nullcontext() if ranks.leads() else redirect_stdout(io.StringIO()):
+        yield
+
+
+@contextmanager
 def training_progress() -> Iterator[Callable[["Progress"], None]]:
     from tqdm import tqdm
 
-    with tqdm(total=1.0, bar_format="Training {l_bar}{bar}| {elapsed}{postfix}", mininterval=2) as bar:
+    from pleura.training import ranks
+
+    layout = "Training {l_bar}{bar}| {elapsed}{postfix}"
+    with tqdm(total=1.0, bar_format=layout, mininterval=2, disable=not ranks.leads()) as bar:
 
         def show(progress: "Progress") -> None:
             bar.set_postfix_str(f"loss {progress.loss:.3f}", refresh=False)

@@ -35,24 +35,22 @@ class Example:
 
     def in_slabs(self, *, held_out: bool) -> "Example":
         """With only the held-out slabs readable, or only the rest."""
-
-        def read() -> tuple[Volume, Label]:
-            image, label = self.read()
-            label = label.on(label.grid.canonical())
-            slabs = np.arange(label.grid.shape[0]) // max(1, round(SLAB_MM / label.grid.spacing[0]))
-            hidden = ((slabs % SLABS_PER_PERIOD == 2) != held_out)[:, None, None]
-            unreadable = np.zeros(label.grid.shape, bool) if label.unreadable is None else label.unreadable
-            return image, replace(label, unreadable=unreadable | hidden)
-
-        return Example(self.id, read)
+        return Example(self.id, partial(_read_slabs, self, held_out))
 
 
 def _read_version(
     studies: Studies, phase: Phase, number: int, states: frozenset[State]
 ) -> tuple[Volume, Label]:
-    stored = studies.read_label(phase, number)
-    assert stored is not None
-    return studies.image(phase), stored.only(states)
+    return studies.image(phase), studies.read_checked(phase, number, states)
+
+
+def _read_slabs(example: Example, held_out: bool) -> tuple[Volume, Label]:
+    image, label = example.read()
+    label = label.on(label.grid.canonical())
+    slabs = np.arange(label.grid.shape[0]) // max(1, round(SLAB_MM / label.grid.spacing[0]))
+    hidden = ((slabs % SLABS_PER_PERIOD == 2) != held_out)[:, None, None]
+    unreadable = np.zeros(label.grid.shape, bool) if label.unreadable is None else label.unreadable
+    return image, replace(label, unreadable=unreadable | hidden)
 
 
 def real_cases(rng: np.random.Generator, examples: Sequence[Example], standard_median: float) -> NextCase:

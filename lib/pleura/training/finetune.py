@@ -15,10 +15,10 @@ from pleura.training.run import Run
 from pleura.training.simulated import simulated_cases
 from pleura.training.slices import RecognitionLoss
 
-REHEARSED_SHARE = 0.35
-DLR_SHARE = 0.15
+REHEARSED_SHARE = 0.3
+DLR_SHARE = 0.08
 DLR_RATE = 3e-4
-ABCNET_RATE = 8e-4
+ABCNET_RATE = 1.5e-3
 
 
 def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:

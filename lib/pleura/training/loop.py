@@ -13,6 +13,7 @@ from torch import nn
 from pleura.errors import PleuraError
 from pleura.files import replacing
 from pleura.networks.runtime import device
+from pleura.training import ranks
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def fit(
 
     The caller sets the network's mode beforehand, so that it can freeze layers; it ends in evaluation
     mode. If `checkpoint` exists training resumes from it. A stopped run returns a fraction below 1.
+    Under `torchrun` each process draws its own batch, and all end with the same weights.
     """
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] for group in groups]
@@ -60,9 +62,10 @@ def fit(
     if checkpoint and checkpoint.exists():
         progress = _restore(checkpoint, network, optimisers)
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+    ranks.copy_from_leader(list(network.state_dict().values()))
     started, saved_at = time.monotonic() - progress.seconds, progress.seconds
     progress.fraction = _spent(budget, progress)
-    while progress.fraction < 1 and not (should_stop and should_stop()):
+    while _goes_on(progress, bool(should_stop and should_stop())):
         for group, peak in zip(groups, peak_rates, strict=True):
             group["lr"] = peak * _rate_factor(progress)
         loss = _step(network, next_loss, optimisers)
@@ -75,10 +78,21 @@ def fit(
         if checkpoint and progress.seconds - saved_at > CHECKPOINT_SECONDS:
             _save(checkpoint, network, optimisers, progress)
             saved_at = progress.seconds
+    ranks.average([statistic for statistic in network.buffers() if statistic.is_floating_point()])
     if checkpoint:
         _save(checkpoint, network, optimisers, progress)
     network.eval()
     return progress
+
+
+def _goes_on(progress: Progress, asked_to_stop: bool) -> bool:
+    """Processes have clocks and signals of their own, but must use one rate and end at one step."""
+    votes = torch.tensor([progress.fraction, progress.fraction >= 1, asked_to_stop], device=device())
+    ranks.average([votes])
+    fraction, finished, stopped = votes.tolist()
+    if ranks.count() > 1:
+        progress.fraction = 1.0 if finished else fraction
+    return not (finished or stopped)
 
 
 def _spent(budget: Budget, progress: Progress) -> float:
@@ -98,9 +112,11 @@ def _step(
 ) -> float:
     network.zero_grad()
     loss = next_loss()
+    loss.backward()
+    loss = loss.detach()
+    ranks.average([loss, *(weight.grad for weight in network.parameters() if weight.grad is not None)])
     if not loss.isfinite():
         raise PleuraError("Training diverged: the loss is no longer a number.")
-    loss.backward()
     nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM)
     for optimiser in optimisers:
         optimiser.step()
@@ -110,6 +126,8 @@ def _step(
 def _save(
     path: Path, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer], progress: Progress
 ) -> None:
+    if not ranks.leads():
+        return
     state = {
         "network": network.state_dict(),
         "optimisers": [optimiser.state_dict() for optimiser in optimisers],

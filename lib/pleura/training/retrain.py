@@ -4,7 +4,9 @@ import logging
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 from filelock import Timeout
 
@@ -14,6 +16,7 @@ from pleura.segmentation.segmenter import Segmenter
 from pleura.studies.folder import ConflictError
 from pleura.studies.states import CHECKED, SCORABLE, organs_in
 from pleura.studies.store import Studies
+from pleura.training import ranks
 from pleura.training.examples import Example
 from pleura.training.gate import judge
 from pleura.training.loop import Progress
@@ -23,6 +26,8 @@ from pleura.training.split import validation_people
 from pleura.training.versions import ModelVersions, Verdict
 
 logger = logging.getLogger(__name__)
+
+_STOPPED = Verdict(False, "Training was stopped. The next run goes on from here.")
 
 
 def retrain(
@@ -40,36 +45,48 @@ def retrain(
     if not minutes > 0:
         raise PleuraError(f"Training needs more than 0 minutes, not {minutes}.")
     versions = ModelVersions(studies)
-    try:
-        lock = studies.lock("retrain").acquire(blocking=False)
-    except Timeout:
-        raise ConflictError("This studies folder is already being trained on.") from None
-    with lock:
-        training, validation = _split_examples(studies, versions)
-        base = versions.current()
+    with ExitStack() as held:
+
+        def begin() -> tuple[int, list[Example], list[Example]]:
+            try:
+                held.enter_context(studies.lock("retrain").acquire(blocking=False))
+            except Timeout:
+                raise ConflictError("This studies folder is already being trained on.") from None
+            return versions.current(), *_split_examples(studies, versions)
+
+        base, training, validation = ranks.from_leader(begin)
         run = Run(
             minutes, versions.unfinished / f"{recipe}{reflections}-from-{base}", on_progress, should_stop
         )
-        old = Model.load(versions.folder(base))
-        try:
-            new = train(old, training, run)
-            # The served model may have been rolled back meanwhile.
-            verdict = judge(Segmenter.load(versions.folder()), Segmenter(new), validation, run.pause)
-        except Stopped:
-            return Verdict(False, "Training was stopped. The next run goes on from here.")
-        except PleuraError:
-            shutil.rmtree(versions.unfinished, ignore_errors=True)
-            raise
         data = {
             "recipe": recipe,
             "from_version": base,
             "training": [example.id for example in training],
             "validation": [example.id for example in validation],
         }
-        if validation[0].id in {example.id for example in training}:
-            note = "With nobody to set aside yet, it was validated on slices held out of the training scans."
-            verdict = replace(verdict, reason=f"{verdict.reason} {note}")
-        return versions.add(new.save, replace(verdict, data=data))
+        old = Model.load(versions.folder(base))
+        try:
+            new = train(old, training, run)
+            return ranks.from_leader(lambda: _judged(versions, new, validation, run, data))
+        except Stopped:
+            return _STOPPED
+        except PleuraError:
+            shutil.rmtree(versions.unfinished, ignore_errors=True)
+            raise
+
+
+def _judged(
+    versions: ModelVersions, new: Model, validation: list[Example], run: Run, data: dict[str, Any]
+) -> Verdict:
+    try:
+        # The served model may have been rolled back meanwhile.
+        verdict = judge(Segmenter.load(versions.folder()), Segmenter(new), validation, run.pause)
+    except Stopped:
+        return _STOPPED
+    if validation[0].id in data["training"]:
+        note = "With nobody to set aside yet, it was validated on slices held out of the training scans."
+        verdict = replace(verdict, reason=f"{verdict.reason} {note}")
+    return versions.add(new.save, replace(verdict, data=data))
 
 
 def _split_examples(studies: Studies, versions: ModelVersions) -> tuple[list[Example], list[Example]]:

@@ -38,7 +38,7 @@ class Run:
     ) -> None:
         """Train for a `span` of the run's time, given as two fractions, or for `steps` if sooner."""
         start, share = span[0], span[1] - span[0]
-        fit(
+        ended = fit(
             network.train(),
             next_loss,
             optimisers,
@@ -47,4 +47,5 @@ class Run:
             on_progress=lambda done: self.on_progress(replace(done, fraction=start + share * done.fraction)),
             should_stop=self.should_stop,
         )
-        self.pause()
+        if ended.fraction < 1:
+            raise Stopped

@@ -18,6 +18,9 @@ CONTEXT_SHAPE = tuple(count // 2 for count in CROP_SHAPE)
 # How often each object is drawn, by label value. The skin's crop also teaches the 3D context.
 _CHANCES = dict(zip(Organ, (1.7, 0.6, 0.6, 1.0, 0.9, 1.8, 1.6), strict=True))
 WRONG_BOX_CHANCE = 0.08
+RELIT_CHANCE = 0.25
+# Of the organ's usual brightness.
+DARKENING = (-0.2, 0.75)
 _ACROSS_THE_BODY = {
     pair[side]: pair[1 - side] for pair in (LUNGS, KIDNEYS, (Organ.SPLEEN, Organ.LIVER)) for side in (0, 1)
 }
@@ -92,8 +95,17 @@ def deformed(rng: np.random.Generator, sample: Sample) -> Sample:
     volumes = torch.stack([sample.intensities, sample.target, sample.weights])
     intensities, target, weights = warped(rng, volumes, rng.uniform(0, 1.5), degrees=6)
     shading = torch.from_numpy(np.exp(0.08 * smooth_noise(rng, CROP_SHAPE, 40)))
-    intensities = intensities.where(intensities < -1, (intensities + 1) * shading - 1)
+    brightness = (intensities + 1).clamp(min=0) * shading
+    if sample.organ not in (Organ.SKIN, *LUNGS) and rng.random() < RELIT_CHANCE:
+        brightness = brightness.lerp(_relit(rng, brightness, target), target)
+    intensities = intensities.where(intensities < -1, brightness - 1)
     return replace(sample, intensities=intensities, target=target, weights=weights)
+
+
+def _relit(rng: np.random.Generator, brightness: torch.Tensor, organ: torch.Tensor) -> torch.Tensor:
+    """Iron or fat changes an organ's signal but not its vessels'. A few scans would teach only one signal."""
+    usual = (brightness * organ).sum() / organ.sum().clamp(min=1)
+    return (brightness - usual * rng.uniform(*DARKENING) * (brightness / (usual + 1e-3)).clamp(max=1)).float()
 
 
 def with_carried_mask(rng: np.random.Generator, sample: Sample) -> Sample:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pleura.files import shipped_model, write_json
-from pleura.studies.folder import NotFoundError, StudiesFolder, read_json
+from pleura.studies.folder import NotFoundError, StudiesFolder, read_json, signature_of
 
 SHIPPED = 0
 RECORD_FILE = "version.json"
@@ -84,3 +84,18 @@ def model_folder(path: Path | None, kind: str = "dmri") -> Path:
     if not any((path / name).exists() for name in ("pleura.json", "labels", "models")):
         raise NotFoundError(f"{path} is neither a model folder nor a studies folder with labels or models.")
     return ModelVersions(StudiesFolder(path), kind).folder()
+
+
+@dataclass(frozen=True)
+class PinnedModel:
+    """A model as it was when a command began, whichever version is served later."""
+
+    folder: Path
+    signature: str
+
+    @classmethod
+    def of(cls, path: Path | None, kind: str = "dmri") -> "PinnedModel":
+        folder = model_folder(path, kind).absolute()
+        return cls(
+            folder, signature_of(*sorted([*folder.glob("[!.]*.safetensors"), *folder.glob("model.json")]))
+        )

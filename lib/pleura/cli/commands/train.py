@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from pleura.cli.options import StudiesOption
-from pleura.cli.training_progress import training_progress
+from pleura.cli.training_progress import among_ranks, training_progress
 
 app = typer.Typer()
 
 
 @app.command()
+@among_ranks()
 def train(
     studies: StudiesOption,
     minutes: Annotated[
@@ -53,6 +54,7 @@ def train(
 
 
 @app.command()
+@among_ranks()
 def pretrain(
     anatomy: Annotated[Path, typer.Argument(help="A folder of <case>/labels.nii.gz and <case>/labels.json.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
@@ -68,6 +70,7 @@ def pretrain(
     Example: pleura pretrain anatomy -o my-model --leave-out mesh50_male
     """
     from pleura.simulation.sources import read_sources
+    from pleura.training import ranks
     from pleura.training.pretrain import initial_model, pretrain
     from pleura.training.run import Run
 
@@ -75,5 +78,5 @@ def pretrain(
     model = initial_model()
     with training_progress() as show:
         pretrain(model, sources, Run(minutes, output / "checkpoints", show))
-    model.save(output)
+    ranks.from_leader(lambda: model.save(output))
     print(f"Wrote {output}")
