@@ -91,6 +91,17 @@ def test_every_reader_gets_every_film_with_equivocal_ones_first(client, service,
         assert order == ["ward_c", "b", "a"]
 
 
+def test_a_large_folder_is_watched_not_searched_by_each_request(studies, service, monkeypatch):
+    monkeypatch.setattr("pleura.cxr.reading_room._QUICK_LOOK_SECONDS", 0)
+    write_png(studies / "new.png", chest(7, "right", (300, 200)))
+    assert len(service.room.worklist("ann")) == 3
+    monkeypatch.setattr("pleura.server.cxr.service._LOOK_SECONDS", 0.05)
+    with in_thread(service):
+        wait_until(lambda: len(service.room.worklist("ann")) == 4)
+    ReadingRoom(service.folder).log.record(service.room.collection.get("new"), "ann", Read.LEFT)
+    assert {"id": "new", "read": Read.LEFT} in service.room.worklist("ann")
+
+
 def test_simultaneous_reads_are_all_kept(client, studies):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda reader: give(client, "b", f"r{reader}", "left"), range(6)))

@@ -105,6 +105,18 @@ def test_training_learns_and_saves(shipped, tmp_path):
         assert evidence[:, 128:].max() > 0.2
 
 
+def test_folds_calibrate_on_unseen_films_and_the_model_trains_on_all(shipped, tmp_path):
+    cases = [case(seed, READS[seed % 5]) for seed in range(10)]
+    recipe, steps = replace(QUICK, epochs=1, calibration_folds=2), []
+    run = Run(shipped, scratch=tmp_path, on_progress=lambda progress: steps.append(progress.steps))
+    model = train(cases, recipe, run)
+    assert model.trained_on >= {one.digest for one in cases}
+    assert model.calibration.doubt_edge and model.calibration.scale != 1
+    assert steps.count(1) == 3
+    assert train(cases, recipe, run).calibration == model.calibration
+    assert steps.count(1) == 4
+
+
 def test_too_few_labels_are_refused(shipped):
     with pytest.raises(PleuraError, match="at least 1 present"):
         train([case(seed, "absent") for seed in range(5)], QUICK, Run(shipped))

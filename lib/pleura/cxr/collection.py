@@ -3,9 +3,11 @@
 import hashlib
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pydicom
@@ -58,7 +60,7 @@ class Image:
     patient: str
     signature: str
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Changes whenever the file does."""
         return hashlib.sha256(f"{self.id}:{self.signature}".encode()).hexdigest()[:20]
@@ -73,12 +75,13 @@ class Collection:
         self.problems: list[str] = []
         self._known: dict[Path, Image] = {}
         self._lock = threading.Lock()
+        self.look_seconds = 0.0
         self.refresh()
 
     def refresh(self) -> None:
         """Look again, reading only the headers of files that changed."""
         with self._lock:
-            problems = []
+            started, problems = time.thread_time(), []
             by_id = defaultdict(list)
             patients = self._patients()
             for path in _under(self.folder.path, RESERVED_FOLDERS):
@@ -87,13 +90,15 @@ class Collection:
                 except (PleuraError, OSError) as error:
                     problems.append(f"{path.relative_to(self.folder.path)}: {error}")
                     continue
-                by_id[image.id.casefold()].append(replace(image, patient=patients.get(path, image.patient)))
+                by_id[image.id.casefold()].append(
+                    replace(image, patient=patients[path]) if path in patients else image
+                )
             for same in by_id.values():
                 if len(same) > 1:
                     names = " and ".join(str(image.path.relative_to(self.folder.path)) for image in same)
                     problems.append(f"{names} are left out: they have one id, {same[0].id}.")
             self.images = {same[0].id: same[0] for same in by_id.values() if len(same) == 1}
-            self.problems = problems
+            self.problems, self.look_seconds = problems, time.thread_time() - started
 
     def get(self, image_id: str) -> Image:
         """The image as its file is now."""

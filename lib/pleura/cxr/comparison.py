@@ -10,7 +10,6 @@ from pleura.cxr.examples import Case, split_by_patient, unseen
 from pleura.cxr.plots import draw_plots
 from pleura.cxr.settings import Recipe
 from pleura.cxr.training import Run, relabelled, require_both_answers, train
-from pleura.files import replacing
 from pleura.tables import write_table
 
 TEST_SHARE = 0.3
@@ -44,14 +43,8 @@ def cross_validate(cases: Sequence[Case], recipe: Recipe, run: Run, folds: int =
 
 
 def _fold(training: Sequence[Case], test: Sequence[Case], recipe: Recipe, run: Run) -> np.ndarray:
-    saved = run.scratch_file(recipe, [run.minutes, *(case.example for case in (*training, *test))], ".npy")
-    if saved and saved.exists():
-        return np.load(saved)
-    probabilities = train(training, recipe, run).classify([case.film for case in test])
-    if saved:
-        with replacing(saved) as partial:
-            np.save(partial, probabilities)
-    return probabilities
+    films = [case.film for case in test]
+    return run.remembered(lambda: train(training, recipe, run).classify(films), recipe, training, test)
 
 
 def write_comparison(results: Mapping[Recipe, Scored], folder: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 
 # A film that one more read would decide comes before a new one.
 _URGENCY = (Status.WAITING, Status.PROVISIONAL, Status.UNREAD, Status.DECIDED)
+_UNREAD, _UNSCORED = adjudicate([]), np.zeros(3)
+_QUICK_LOOK_SECONDS = 0.1
+_WORTH_WAITING_FOR = 80
 
 
 class ReadingRoom:
@@ -64,34 +67,43 @@ class ReadingRoom:
 
         Every reader is given every image. Those that the model has not reached in time come after.
         """
-        self.collection.refresh()
+        self._look()
         model = self._current()[0]
-        deadline = time.monotonic() + patience_seconds
+        unscored = sum((model, image.key) not in self._scores for image in self.usable())
+        # With many more to go, the few that could be scored meanwhile are not worth the wait.
+        deadline = time.monotonic() + patience_seconds * min(1, _WORTH_WAITING_FOR / max(unscored, 1))
         self.score_all(lambda: time.monotonic() > deadline)
         ranked = []
-        for position, image in enumerate(self.usable()):
-            reads = self._reads(image)
-            if reader not in reads and image.key not in self._failures:
-                ruling = adjudicate(reads.values())
-                shares = self._scores.get((model, image.key), np.zeros(3))
+        for position, (image, reads) in enumerate(self._with_reads()):
+            if reader not in reads:
+                ruling = adjudicate(reads.values()) if reads else _UNREAD
+                shares = self._scores.get((model, image.key), _UNSCORED)
                 is_clear = shares.argmax() != EQUIVOCAL and ruling.answer is not Answer.EQUIVOCAL
                 ranked.append((is_clear, _URGENCY.index(ruling.status), -shares[EQUIVOCAL], position, image))
         return [image for *_, image in sorted(ranked)]
 
     def worklist(self, reader: str) -> list[dict[str, object]]:
         """Every image, with this reader's own read and nobody else's."""
-        self.collection.refresh()
-        return [{"id": image.id, "read": self._reads(image).get(reader)} for image in self.usable()]
+        self._look()
+        return [{"id": image.id, "read": reads.get(reader)} for image, reads in self._with_reads()]
 
-    def is_decided(self, image: Image) -> bool:
-        return adjudicate(self._reads(image).values()).status is Status.DECIDED
+    def count_decided(self) -> int:
+        return sum(
+            adjudicate(reads.values()).status is Status.DECIDED for _, reads in self._with_reads() if reads
+        )
 
-    def _reads(self, image: Image) -> Reads:
-        try:
-            return self.log.reads(image)
-        except (PleuraError, OSError) as error:
-            self._fail(image, error)
-            return {}
+    def _look(self) -> None:
+        """A large folder is left to the server's watcher."""
+        if self.collection.look_seconds < _QUICK_LOOK_SECONDS:
+            self.collection.refresh()
+
+    def _with_reads(self) -> Iterator[tuple[Image, Reads]]:
+        reads_of = self.log.of_each()
+        for image in self.usable():
+            try:
+                yield image, reads_of(image)
+            except (PleuraError, OSError) as error:
+                self._fail(image, error)
 
     def _fail(self, image: Image, error: Exception) -> None:
         logger.warning("%s is left out: %s", image.id, error)

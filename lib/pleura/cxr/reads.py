@@ -1,6 +1,8 @@
 """Readers' reads on disk: `reads/<id>.json` holds every read of an image ever given."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from pleura.cxr.labels import Read
 from pleura.cxr.preprocessing import read_film
 from pleura.errors import PleuraError
 from pleura.files import write_json
-from pleura.studies.folder import ConflictError, StudiesFolder, read_json
+from pleura.studies.folder import ConflictError, StudiesFolder, read_json, signature_of
 
 Entry = dict[str, Any]
 
@@ -26,6 +28,22 @@ class ReadLog:
 
     def __init__(self, folder: StudiesFolder) -> None:
         self._folder = folder
+        self._known: dict[str, tuple[str, dict[str, Read]]] = {}
+
+    def of_each(self) -> Callable[[Image], dict[str, Read]]:
+        """`reads` as they are now, for going through many images: only files that changed are opened."""
+        signatures = {}
+        with suppress(FileNotFoundError), os.scandir(self._folder.path / "reads") as entries:
+            signatures = {entry.name: signature_of(entry.path) for entry in entries if entry.name[0] != "."}
+
+        def reads(image: Image) -> dict[str, Read]:
+            if (signature := signatures.get(f"{image.id}.json")) is None:
+                return {}
+            if self._known.get(image.key, ("",))[0] != signature:
+                self._known[image.key] = signature, self.reads(image)
+            return self._known[image.key][1]
+
+        return reads
 
     def reads(self, image: Image) -> dict[str, Read]:
         """Each reader's latest read."""

@@ -16,6 +16,7 @@ from pleura.cxr.training import Run, hold_out, require_both_answers, train_on
 from pleura.errors import PleuraError
 from pleura.studies.folder import StudiesFolder
 from pleura.training.loop import Progress
+from pleura.training.ranks import from_leader
 from pleura.training.versions import ModelVersions, Verdict
 
 # Of present and of absent films. With fewer, one film would decide which model is served.
@@ -32,9 +33,9 @@ def retrain(
 ) -> Verdict:
     """Fine-tune the current model. The result replaces it only if it ranks held-out films better."""
     folder = StudiesFolder(studies)
-    cases, problems = _decided_cases(folder)
+    cases, problems = from_leader(lambda: _decided_cases(folder))
     versions = ModelVersions(folder, KIND)
-    current = Classifier.load(versions.folder())
+    current = Classifier.load(from_leader(versions.folder))
     training, held_out = hold_out(cases, recipe.calibration_share, 0, current.trained_on)
     purpose = f"Validation, on {recipe.calibration_share:.0%} of {len(cases)} adjudicated films,"
     require_both_answers(held_out, purpose, MIN_HELD_OUT)
@@ -48,7 +49,7 @@ def retrain(
         reason += f" {len(problems)} films were left out; the first: {problems[0]}"
     data = {"training_films": len(training), "validation_films": len(held_out)}
     verdict = Verdict(after > before, reason, None, {"auroc": after}, {"auroc": before}, data)
-    return versions.add(candidate.save, verdict)
+    return from_leader(lambda: versions.add(candidate.save, verdict))
 
 
 def _decided_cases(folder: StudiesFolder) -> tuple[list[Case], list[str]]:

@@ -46,6 +46,8 @@ class Recipe:
     first_trained: str = "conv0"
     # The share of patients kept from training, for calibration.
     calibration_share: float = 0.0
+    # Instead of that share: calibrate by cross-validation, then train on every patient.
+    calibration_folds: int = 0
 
     @property
     def name(self) -> str:

@@ -20,7 +20,9 @@ from pleura.cxr.network import Architecture, OpacityNetwork
 from pleura.cxr.sampling import Sampler, classes_of
 from pleura.cxr.settings import Head, Recipe, Scheme
 from pleura.errors import PleuraError
+from pleura.files import replacing
 from pleura.networks.runtime import fast_precision, placed
+from pleura.training import ranks
 from pleura.training.loop import Budget, Progress, fit
 
 logger = logging.getLogger(__name__)
@@ -54,10 +56,27 @@ class Run:
         key = hashlib.sha256(repr((recipe, self.seed, origin, examples)).encode()).hexdigest()[:16]
         return self.scratch and self.scratch / f"{key}{suffix}"
 
+    def remembered(
+        self, score: Callable[[], np.ndarray], recipe: Recipe, *parts: Sequence[Case]
+    ) -> np.ndarray:
+        """What `score` makes of a fold's parts, kept so that a resumed run does not train that fold again."""
+        saved = self.scratch_file(
+            recipe, [self.minutes, *([c.example for c in part] for part in parts)], ".npy"
+        )
+        if saved and saved.exists():
+            return np.load(saved)
+        scores = score()
+        if saved and ranks.leads():
+            with replacing(saved) as partial:
+                np.save(partial, scores)
+        return scores
+
 
 def train(cases: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
     """Train on the labelled cases, less the patients that the recipe keeps for calibration."""
     cases = [case for case in cases if case.example.answer]
+    if recipe.calibration_folds:
+        return _calibrated_out_of_fold(cases, recipe, run)
     return train_on(*hold_out(cases, recipe.calibration_share, run.seed + 1, run.seen), recipe, run)
 
 
@@ -79,6 +98,35 @@ def train_on(training: Sequence[Case], held_out: Sequence[Case], recipe: Recipe,
     require_both_answers(training, "Training")
     if recipe.calibration_share:
         require_both_answers(held_out, f"Calibration, on {recipe.calibration_share:.0%} of the patients,")
+    classifier = _fitted(training, recipe, run)
+    if not held_out:
+        return classifier
+    calibration = fit_calibration(classifier.logits([case.film for case in held_out]), classes_of(held_out))
+    return replace(classifier, calibration=calibration, calibrated_on=frozenset(c.digest for c in held_out))
+
+
+def _calibrated_out_of_fold(cases: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
+    """Trained on every case, and calibrated on what each fold's model says of the patients it lacked."""
+    recipe = _feasible(recipe, cases)
+    cases = relabelled(cases, recipe.scheme)
+    parts = split_by_patient(cases, (1 / recipe.calibration_folds,) * recipe.calibration_folds, run.seed + 1)
+    folds = [
+        ([c for other in parts if other is not part for c in other], unseen(part, run.seen)) for part in parts
+    ]
+    scored = [case for _, test in folds for case in test]
+    require_both_answers(scored, "Calibration, on patients new to the starting model,")
+    for training, _ in folds:
+        require_both_answers(training, "Each fold's training")
+
+    def logits(training: Sequence[Case], test: Sequence[Case]) -> np.ndarray:
+        films = [case.film for case in test]
+        return run.remembered(lambda: _fitted(training, recipe, run).logits(films), recipe, training, test)
+
+    calibration = fit_calibration(np.concatenate([logits(*fold) for fold in folds]), classes_of(scored))
+    return replace(_fitted(cases, recipe, run), calibration=calibration)
+
+
+def _fitted(training: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
     network = start_network(Architecture(recipe.head, 3 if recipe.scheme is Scheme.THREE_CLASS else 2), run)
     sampler = Sampler(training, recipe)
 
@@ -92,11 +140,7 @@ def train_on(training: Sequence[Case], held_out: Sequence[Case], recipe: Recipe,
         return CLASS_WEIGHT * loss + lung_loss(output, batch.lungs, batch.opacity)
 
     optimise(network, next_loss, [case.example for case in training], recipe, run)
-    classifier = Classifier(network, trained_on=run.seen | {case.digest for case in training})
-    if not held_out:
-        return classifier
-    calibration = fit_calibration(classifier.logits([case.film for case in held_out]), classes_of(held_out))
-    return replace(classifier, calibration=calibration, calibrated_on=frozenset(c.digest for c in held_out))
+    return Classifier(network, trained_on=run.seen | {case.digest for case in training})
 
 
 def relabelled(cases: Sequence[Case], scheme: Scheme) -> list[Case]:
@@ -148,23 +192,24 @@ def optimise(
     optimiser = torch.optim.AdamW(trained, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
     checkpoint = run.scratch_file(recipe, examples, ".pt")
     # A resumed run should not replay the batches that it began with.
-    random = np.random.default_rng(None if checkpoint and checkpoint.exists() else run.seed)
+    random = np.random.default_rng(None if checkpoint and checkpoint.exists() else run.seed + ranks.rank())
     fit(
         network,
         lambda: next_loss(random),
         [optimiser],
-        Budget(run.minutes, math.ceil(recipe.epochs * len(examples) / recipe.batch)),
+        Budget(run.minutes, math.ceil(recipe.epochs * len(examples) / (recipe.batch * ranks.count()))),
         checkpoint=checkpoint,
         on_progress=run.on_progress,
         should_stop=run.should_stop,
     )
     if checkpoint:
-        checkpoint.unlink()
+        ranks.from_leader(checkpoint.unlink)
 
 
 def _feasible(recipe: Recipe, training: Sequence[Case]) -> Recipe:
     equivocal = sum(case.example.answer is Answer.EQUIVOCAL for case in training)
-    if recipe.scheme is not Scheme.THREE_CLASS or not recipe.calibration_share or equivocal >= MIN_EQUIVOCAL:
+    calibrated = recipe.calibration_share or recipe.calibration_folds
+    if recipe.scheme is not Scheme.THREE_CLASS or not calibrated or equivocal >= MIN_EQUIVOCAL:
         return recipe
     logger.info("%d equivocal films are too few to learn from: that answer will come from doubt.", equivocal)
     return replace(recipe, scheme=Scheme.DISREGARDED)

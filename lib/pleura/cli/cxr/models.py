@@ -12,7 +12,7 @@ import typer
 
 from pleura.cli.cohort import Cohort
 from pleura.cli.cxr.options import Epochs, Minutes, Model, OutFolder, RecipeName, Start, Table
-from pleura.cli.training_progress import training_progress
+from pleura.cli.training_progress import among_ranks, training_progress
 from pleura.cxr.labels import Answer
 from pleura.cxr.settings import FINE_TUNING, PAPER, RECIPES, Loss, Recipe, Scheme, experiments
 from pleura.errors import PleuraError
@@ -30,6 +30,7 @@ _SCRATCH = ".unfinished"
 
 
 @app.command()
+@among_ranks()
 def train(
     table: Annotated[
         Path | None, typer.Argument(exists=True, dir_okay=False, help="file, patient, label.")
@@ -47,6 +48,9 @@ def train(
     test_share: Annotated[
         float, typer.Option(min=0, max=0.9, help="Patients kept back for `evaluate`.")
     ] = 0.2,
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="Calibrate by cross-validation, and train on every patient.")
+    ] = None,
     seed: int = 0,
 ) -> None:
     """Train a model on a table of labels, or on a studies folder's adjudicated reads.
@@ -55,11 +59,11 @@ def train(
 
     Example: pleura cxr train labels.csv -o my_model
     """
-    changes = {"loss": loss, "scheme": scheme, "epochs": epochs}
+    changes = {"loss": loss, "scheme": scheme, "epochs": epochs, "calibration_folds": folds}
     if studies:
-        if table or output or recipe is not RecipeName.DEFAULT or start != "imagenet":
+        if table or output or folds or recipe is not RecipeName.DEFAULT or start != "imagenet":
             raise typer.BadParameter(
-                "--studies continues its own model: it takes no table, -o, --recipe or --start."
+                "--studies continues its own model: it takes no table, -o, --folds, --recipe or --start."
             )
         return _retrain(studies, _changed(FINE_TUNING, **changes), minutes)
     if not (table and output):
@@ -67,6 +71,7 @@ def train(
 
     from pleura.cxr import training
     from pleura.cxr.examples import read_examples
+    from pleura.training.ranks import from_leader
 
     _refuse_existing_model(output)
     with Cohort() as cohort:
@@ -74,7 +79,7 @@ def train(
         with _run(output, start, minutes, seed) as run:
             rest, test = training.hold_out(cases, test_share, seed, run.seen)
             classifier = training.train(rest, _changed(RECIPES[recipe], **changes), run)
-            classifier.save(output)
+            from_leader(lambda: classifier.save(output))
         print(f"Wrote the model to {output}. {len(test)} films were kept back for `pleura cxr evaluate`.")
         if classifier.calibration.doubt_edge:
             print("It learnt no equivocal class: it answers equivocal when in doubt between the other two.")
@@ -82,6 +87,7 @@ def train(
 
 
 @app.command()
+@among_ranks()
 def pretrain(
     table: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CheXpert's train.csv.")],
     output: OutFolder,
@@ -94,15 +100,18 @@ def pretrain(
     Example: pleura cxr pretrain CheXpert-v1.0-small/train.csv -o pretrained
     """
     from pleura.cxr import pretraining
+    from pleura.training.ranks import from_leader
 
     _refuse_existing_model(output)
     films = pretraining.read_findings(table)
     with _run(output, start, minutes, 0) as run:
-        pretraining.pretrain(films, replace(PAPER, epochs=epochs), run).save(output)
+        classifier = pretraining.pretrain(films, replace(PAPER, epochs=epochs), run)
+        from_leader(lambda: classifier.save(output))
     print(f"Wrote the pretrained model to {output}.")
 
 
 @app.command()
+@among_ranks()
 def compare(
     table: Table,
     output: OutFolder,
@@ -124,6 +133,7 @@ def compare(
     """
     from pleura.cxr.comparison import cross_validate, write_comparison
     from pleura.cxr.examples import read_examples
+    from pleura.training.ranks import from_leader
 
     base = _changed(RECIPES[recipe], epochs=epochs)
     with Cohort() as cohort:
@@ -133,7 +143,7 @@ def compare(
             for experiment in [base] if only else experiments(base):
                 results[experiment] = cross_validate(cases, experiment, run, folds)
                 print(f"Trained {experiment.name}.", flush=True)
-            write_comparison(results, output)
+            from_leader(lambda: write_comparison(results, output))
         print(f"Wrote table2.csv, table3.csv and the plots to {output}.")
 
 
@@ -226,11 +236,12 @@ def _run(output: Path, start: str, minutes: float | None, seed: int) -> Iterator
     """What an interrupted run needs to resume stays in `output` until the block succeeds."""
     from pleura.cxr.classifier import Classifier
     from pleura.cxr.training import Run
+    from pleura.training.ranks import from_leader
 
     first = None if start == "imagenet" else Classifier.load(None if start == "shipped" else Path(start))
     with training_progress() as show:
         yield Run(first, math.inf if minutes is None else minutes, seed, output / _SCRATCH, show)
-    shutil.rmtree(output / _SCRATCH, ignore_errors=True)
+    from_leader(lambda: shutil.rmtree(output / _SCRATCH, ignore_errors=True))
 
 
 def _retrain(studies: Path, recipe: Recipe, minutes: float | None) -> None:

@@ -2,7 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from pleura.studies.folder import StudiesFolder
 
 logger = logging.getLogger(__name__)
 
-_RESCORE_SECONDS = 30
+_LOOK_SECONDS = 30
 
 
 class CxrService(Service):
@@ -30,7 +32,7 @@ class CxrService(Service):
         super().__init__(StudiesFolder(studies), conf, trainer=train_on_reads)
         self.room = ReadingRoom(self.folder)
         self._stopped = threading.Event()
-        self._scorer = threading.Thread(target=self._keep_scoring, daemon=True)
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
         for problem in self.room.problems():
             logger.warning("%s", problem)
 
@@ -46,29 +48,38 @@ class CxrService(Service):
             "labels": list(Read),
             "models": {MODEL: model},
             "strategies": {STRATEGY: {"description": "Films that you have not read, equivocal ones first."}},
-            "datastore": {"total": len(images), "completed": sum(map(self.room.is_decided, images))},
+            "datastore": {"total": len(images), "completed": self.room.count_decided()},
         }
 
     def routers(self) -> Sequence[APIRouter]:
         return [reading_routes(self.room, on_read=self.count_label)]
 
     def start(self) -> None:
-        if self.settings.background_scoring:
-            self._scorer.start()
+        self._watcher.start()
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._scorer.is_alive():
-            self._scorer.join()
+        if self._watcher.is_alive():
+            self._watcher.join()
         super().stop()
 
-    def _keep_scoring(self) -> None:
-        while not self._stopped.is_set():
+    def _is_due(self, moment: float) -> bool:
+        return self._stopped.is_set() or time.monotonic() > moment
+
+    def _watch(self) -> None:
+        """Score films, and look for new ones at intervals."""
+        while True:
+            next_look = time.monotonic() + _LOOK_SECONDS
             try:
-                self.room.score_all(self._stopped.is_set)
+                if self.settings.background_scoring:
+                    self.room.score_all(partial(self._is_due, next_look))
+                if self._stopped.wait(max(next_look - time.monotonic(), 0)):
+                    return
+                self.room.collection.refresh()
             except (PleuraError, OSError) as error:
-                logger.warning("Films are not being scored: %s", error)
-            self._stopped.wait(_RESCORE_SECONDS)
+                logger.warning("Films are not being scored or looked for: %s", error)
+                if self._stopped.wait(_LOOK_SECONDS):
+                    return
 
 
 def train_on_reads(
