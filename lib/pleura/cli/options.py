@@ -21,3 +21,7 @@ ModelOption = Annotated[
         "--model", help="A model folder, or a studies folder for its current model. Default: shipped."
     ),
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(help="Run on Dask, and skip what is done: local, local:N, an address or a scheduler file."),
+]

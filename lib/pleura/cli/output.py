@@ -7,9 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pleura.cli.cohort import Cohort
 from pleura.errors import PleuraError
 
 if TYPE_CHECKING:
+    from pleura.cli.tasks import Task
     from pleura.segmentation.prediction import Prediction
     from pleura.studies.subjects import Phase
 
@@ -28,6 +30,17 @@ def prediction_paths(folder: Path, phases: Sequence[Phase]) -> dict[str, Path]:
     if folder.exists() and any(folder.samefile(image_folder) for image_folder in image_folders):
         raise PleuraError(f"{folder} holds the images themselves. Choose another output folder.")
     return {phase.id: folder / f"{phase.id}.nii.gz" for phase in phases}
+
+
+def write_predictions(
+    tasks: Sequence[Task], scheduler: str | None, folder: Path, problems: Sequence[str] = ()
+) -> None:
+    """Run tasks that are named by a phase's id and return its remarks."""
+    from tqdm import tqdm
+
+    with Cohort(problems) as cohort:
+        for task, remark in cohort.run(tasks, scheduler, folder / ".done.jsonl", unit="phase"):
+            tqdm.write(f"{folder / task.name}.nii.gz{remark}")
 
 
 def remarks(prediction: Prediction) -> str:

@@ -1,17 +1,11 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pleura.cli.cohort import Cohort
-from pleura.cli.options import ModelOption, Output
-from pleura.cli.output import prediction_paths, remarks
+from pleura.cli.options import ModelOption, Output, Scheduler
+from pleura.cli.output import prediction_paths, write_predictions
 from pleura.errors import PleuraError
-
-if TYPE_CHECKING:
-    from pleura.studies.subjects import Phase
 
 app = typer.Typer()
 
@@ -26,33 +20,24 @@ def segment(
     overlays: Annotated[
         bool, typer.Option("--overlays", help="Also draw each result in OUT/overlays.")
     ] = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Segment the skin, lungs, kidneys, liver and spleen in each phase.
 
     Example: pleura segment child.nii.gz -o masks
     """
-    from tqdm import tqdm
-
-    from pleura.imaging.label_files import write_label
-    from pleura.imaging.overlay import draw_overlay
-    from pleura.segmentation.segmenter import Segmenter
+    from pleura.cli.predicting import segmenter_of, segmenting
     from pleura.studies.discovery import find_subjects
-    from pleura.training.versions import model_folder
+    from pleura.training.versions import PinnedModel
 
     subjects, problems = find_subjects(images)
     phases = [phase for subject in subjects for phase in subject.phases]
     if not phases and not problems:
         raise PleuraError(f"There are no images in {', '.join(map(str, images))}.")
     paths = prediction_paths(output, phases)
-    segmenter = Segmenter.load(model_folder(model))
-
-    def write(phase: Phase) -> None:
-        image = phase.read()
-        prediction = segmenter.segment(image)
-        write_label(prediction.label, paths[phase.id])
-        if overlays:
-            draw_overlay(image, prediction.label, output / "overlays" / f"{phase.id}.png")
-        tqdm.write(f"{paths[phase.id]}{remarks(prediction)}")
-
-    with Cohort(problems) as cohort:
-        cohort.map(write, phases, name=lambda phase: phase.id, unit="phase")
+    pinned = PinnedModel.of(model)
+    # A damaged model is one error, not one for each phase.
+    segmenter_of(pinned)
+    pictures = {name: output / "overlays" / f"{name}.png" for name in paths if overlays}
+    tasks = [segmenting(pinned, phase, paths[phase.id], pictures.get(phase.id)) for phase in phases]
+    write_predictions(tasks, scheduler, output, problems)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from pleura.cli.cohort import Cohort
 from pleura.cli.cxr.options import Images, Model, OutFile, OutFolder, refuse_to_overwrite
+from pleura.cli.options import Scheduler
 from pleura.cxr.labels import Answer
 from pleura.cxr.settings import Method
 from pleura.errors import PleuraError
@@ -18,24 +19,28 @@ _ALERT_ORDER = (Answer.PRESENT, Answer.EQUIVOCAL, Answer.ABSENT)
 
 
 @app.command()
-def classify(images: Images, output: OutFile, model: Model = None) -> None:
+def classify(images: Images, output: OutFile, model: Model = None, scheduler: Scheduler = None) -> None:
     """Write the alert list: present first, then equivocal, then absent.
 
     Example: pleura cxr classify icu_films -o alerts.csv
     """
-    from pleura.cxr.classifier import CLASS_COLUMNS, Classifier, answer_row
-    from pleura.cxr.preprocessing import read_film
+    from pleura.cli.cxr.classifying import classifier_of, classifying
+    from pleura.cxr.classifier import CLASS_COLUMNS, KIND
     from pleura.tables import write_table
+    from pleura.training.versions import PinnedModel
 
     files = _files(images)
     refuse_to_overwrite(output, *files)
-    classifier = Classifier.load(model)
-
-    def row(file: Path) -> dict[str, Any]:
-        return {"file": file, **answer_row(classifier.classify([read_film(file)])[0])}
-
+    pinned = PinnedModel.of(model, KIND)
+    # A damaged model is one error, not one for each film.
+    classifier_of(pinned)
+    tasks, journal = (
+        [classifying(pinned, file) for file in files],
+        output.with_name(f".{output.name}.done.jsonl"),
+    )
     with Cohort() as cohort:
-        if rows := cohort.map(row, files, unit="film"):
+        answers = {task.name: answer for task, answer in cohort.run(tasks, scheduler, journal, unit="film")}
+        if rows := [{"file": task.name, **answers[task.name]} for task in tasks if task.name in answers]:
             rows.sort(key=lambda row: (_ALERT_ORDER.index(row["label"]), -row["p_present"]))
             write_table(output, ("file", "label", *CLASS_COLUMNS), rows)
             counts = Counter(row["label"] for row in rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pleura.segmentation.segmenter import Segmenter
-from pleura.studies.folder import signature_of
+from pleura.training.versions import PinnedModel
 
 
 class Served(NamedTuple):
@@ -34,4 +34,4 @@ class ServedModel:
 
 
 def _version_of(folder: Path) -> str:
-    return f"{folder.name}-{signature_of(*sorted(folder.glob('[!.]*.safetensors')))[:8]}"
+    return f"{folder.name}-{PinnedModel.of(folder).signature[:8]}"
