@@ -1,13 +1,10 @@
-"""4D construction and the measures that follow from it: accuracy, then time and memory at full size.
+"""4D construction and the measures that follow from it: their accuracy.
 
-PLEURA_DATA=... python benchmarks/construction.py [cine] [masks] [simulated] [speed]
+PLEURA_DATA=... python benchmarks/construction.py [cine] [masks] [simulated]
 """
 
 import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -124,7 +121,7 @@ def simulated() -> None:
         print(f"| {frames} frames, {period_s} s a breath | {error_mm:.2f} | {cells} |")
 
 
-def _write_full_size(folder: Path) -> None:
+def write_raw_scan(folder: Path) -> None:
     rng, grid = np.random.default_rng(0), sagittal_grid(1, 250 / 35)
     images = [Trunk(descent).image(grid, rng) for descent in DESCENTS_MM]
     images = [image.with_array(np.pad(image.array, ((70, 70), (0, 0), (0, 0)), "wrap")) for image in images]
@@ -134,29 +131,8 @@ def _write_full_size(folder: Path) -> None:
     save(classic(raw, "series a location"), folder / "dicom")
 
 
-def speed() -> None:
-    from multiprocessing import get_context
-
-    print("| construct, 2,800 slices of 320x320 | s | CPU s | peak memory, GB |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        # In a process of its own, so that the commands do not inherit its peak memory.
-        writer = get_context("spawn").Process(target=_write_full_size, args=[Path(folder)])
-        writer.start()
-        writer.join()
-        for name in ("dicom", "raw.nii.gz"):
-            command = [Path(sys.executable).with_name("pleura"), "construct", name, "-o", "out"]
-            start = time.perf_counter()
-            process = subprocess.Popen(
-                command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0
-            seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-            print(f"| from {name} | {seconds:.1f} | {cpu:.1f} | {usage.ru_maxrss / 1e6:.2f} |")
-
-
 if __name__ == "__main__":
-    for part in (speed, cine, masks, simulated):
+    for part in (cine, masks, simulated):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
             print()

@@ -1,52 +1,55 @@
 """What retraining gains on real MRI, and what it costs the organs that nobody traced.
 
-Run: PLEURA_DATA=<folder> python benchmarks/retraining.py SUBJECTS MINUTES
+    PLEURA_DATA=... python benchmarks/retraining.py SUBJECTS MINUTES [--nnunet]
 
-Four of the 14 CHAOS subjects are set aside, where neither training nor its validation sees them.
+With --nnunet, nnU-Net v2 is trained on the same subjects instead.
 """
 
-import os
-import shutil
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from nnunet_peer import NnUNet
+from retraining_cases import copied, organ_dice, real_studies, set_aside_and_rest
 
-from pleura.imaging.overlap import dice
+from pleura.imaging.organs import KIDNEYS, Organ
 from pleura.segmentation.segmenter import Segmenter
-from pleura.studies.store import Studies
-from pleura.studies.subjects import Subject
 from pleura.training.retrain import retrain
 from pleura.training.versions import ModelVersions
 
-SET_ASIDE = 4
+TRACED = (*KIDNEYS, Organ.LIVER, Organ.SPLEEN)
 
 
-def mean_dice(segmenter: Segmenter, studies: Studies, subjects: list[Subject]) -> float:
-    scores = []
-    for phase in (subject.phases[0] for subject in subjects):
-        truth, label = studies.read_label(phase).label, segmenter.segment(phase.read()).label
-        scores += [dice(truth.mask(organ), label.mask(organ)) for organ in truth.traced]
-    return float(np.mean(scores))
+def row(name: str, abdomen: np.ndarray, lungs: str = "") -> None:
+    print("|", " | ".join([name, *(f"{score:.3f}" for score in (abdomen.mean(), *abdomen)), lungs]), "|")
 
 
-def main(count: int, minutes: float) -> None:
-    chaos, lungs = (Studies(Path(os.environ["PLEURA_DATA"]) / "mri" / name) for name in ("chaos", "lungs"))
-    shuffled = [chaos.subjects[index] for index in np.random.default_rng(0).permutation(len(chaos.subjects))]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "labels/final").mkdir(parents=True)
-        for subject in shuffled[SET_ASIDE:][:count]:
-            for name in (f"{subject.id}.nii.gz", f"labels/final/{subject.id}.nii.gz"):
-                shutil.copyfile(chaos.path / name, Path(folder, name))
-        studies = Studies(folder)
-        verdict = retrain(studies, minutes=minutes)
-        models = {"shipped": Segmenter.load(), "retrained": Segmenter.load(ModelVersions(studies).folder(1))}
-    print(f"{verdict.reason}\n\n| model | CHAOS, set aside | lungs |\n|---|---|---|")
-    for name, model in models.items():
-        scores = mean_dice(model, chaos, shuffled[:SET_ASIDE]), mean_dice(model, lungs, lungs.subjects)
-        print(f"| {name} | {scores[0]:.3f} | {scores[1]:.3f} |")
+def main(count: int, minutes: float, nnunet: bool, work: Path) -> None:
+    chaos, lungs = real_studies("chaos"), real_studies("lungs")
+    set_aside, rest = set_aside_and_rest(chaos)
+    studies = copied(chaos, rest[:count], work / "studies")
+    print(f"| model | mean | {' | '.join(organ.key for organ in TRACED)} | lungs |\n" + "|---" * 7 + "|")
+    if nnunet:
+        peer = NnUNet(studies, TRACED, "2d", work)
+        row(f"nnU-Net 2d, {peer.train(minutes)} steps", organ_dice(peer.segment, chaos, set_aside))
+        return
+    verdict = retrain(studies, minutes=minutes)
+    for name, folder in (("shipped", None), ("retrained", ModelVersions(studies).folder(1))):
+        segmenter = Segmenter.load(folder)
+        scores = [
+            organ_dice(lambda image, model=segmenter: model.segment(image).label, *scored)
+            for scored in ((chaos, set_aside), (lungs, lungs.subjects))
+        ]
+        row(name, scores[0], f"{scores[1].mean():.3f}")
+    print(f"\n{verdict.reason}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("subjects", type=int)
+    parser.add_argument("minutes", type=float)
+    parser.add_argument("--nnunet", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(options.subjects, options.minutes, options.nnunet, Path(scratch))

@@ -1,30 +1,25 @@
 """How long the Slicer extension holds the window's thread, on a simulated child of 320 x 320 x 35 voxels."""
 
-import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+from PleuraLib.cycle import Cycle
+from PleuraLib.drafts import Drafts
+from PleuraLib.drawing import Drawing
+from PleuraLib.files import read_drawing, read_volume
+from PleuraLib.grid import Grid, voxels_of
+from PleuraLib.phase import Origin, Phase, Work
+from PleuraLib.segments import BINARY_LABELMAP
+from PleuraLib.sequences import Sequences
+from PleuraLib.server import Server
+from timing import row
 
-ROOT = Path(__file__).parents[1]
-sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "apps" / "slicer" / "Pleura")]
-
-from PleuraLib.cycle import Cycle  # noqa: E402
-from PleuraLib.drafts import Drafts  # noqa: E402
-from PleuraLib.drawing import Drawing  # noqa: E402
-from PleuraLib.files import read_drawing, read_volume  # noqa: E402
-from PleuraLib.grid import Grid, voxels_of  # noqa: E402
-from PleuraLib.phase import Origin, Phase, Work  # noqa: E402
-from PleuraLib.segments import BINARY_LABELMAP  # noqa: E402
-from PleuraLib.sequences import Sequences  # noqa: E402
-from PleuraLib.server import Server  # noqa: E402
-
-from desktop_slicer import desktop_slicer  # noqa: E402
-from pleura.imaging.formats import nifti_gz_bytes  # noqa: E402
-from pleura.imaging.label_files import write_label  # noqa: E402
-from pleura.simulation.phantom import breathing_child  # noqa: E402
+from desktop_slicer import desktop_slicer
+from pleura.imaging.formats import nifti_gz_bytes
+from pleura.imaging.label_files import write_label
+from pleura.simulation.phantom import breathing_child
 
 PHASES, REPEATS = 8, 5
 
@@ -35,7 +30,7 @@ def report(title, action):
         started = time.thread_time()
         action()
         spent.append(time.thread_time() - started)
-    print(f"| {title} | {1000 * median(spent):.1f} |")
+    row(title, "320x320x35", median(spent))
 
 
 def measure(scene, folder):
@@ -59,7 +54,6 @@ def measure(scene, folder):
         cycle.phases[1].work = Work(Drawing.blank(grid.shape), Origin.STORED)
         cycle.put(cycle.phases[1], Work(read_drawing(label_file, grid), Origin.PROPAGATED))
 
-    print("| step | CPU time of the window's thread, ms |\n|---|---|")
     report("load one phase's image", lambda: read_volume(image_file, ".nii.gz"))
     report(f"look for edits in {PHASES} phases (20 times a second)", cycle.sync)
     report("take in a stroke and save the draft", stroke)
@@ -68,6 +62,7 @@ def measure(scene, folder):
     report("go to the next phase, without rendering", lambda: sequences.go_to(sequences.index + 1))
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home, desktop_slicer(Path(home)) as app:
-        measure(app.scene, Path(home))
+def main(scratch: Path) -> None:
+    (home := scratch / "slicer").mkdir()
+    with desktop_slicer(home) as app:
+        measure(app.scene, home)

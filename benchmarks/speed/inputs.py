@@ -1,0 +1,49 @@
+"""Simulated subjects of three sizes, and cohorts of them. Each is written once a run."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from pleura.imaging.formats import write_phases
+from pleura.imaging.label import Label
+from pleura.imaging.label_files import write_label
+from pleura.imaging.volume import Volume
+from pleura.simulation.phantom import breathing_child
+from pleura.studies.states import State
+from pleura.studies.store import Studies
+
+SMALL, PAPER, LARGE = "128x128x24, 5 phases", "320x320x35, 8 phases", "512x512x70, 20 phases"
+SIZES = {
+    SMALL: {"shape": (128, 128, 24), "spacing": (2.5, 2.5, 9.0), "phases": 5},
+    PAPER: {"phases": 8},
+    LARGE: {"shape": (512, 512, 70), "spacing": (0.65, 0.65, 3.0), "phases": 20},
+}
+LABELLED_PHASES = 3
+
+
+def subject(scratch: Path, size: str) -> Path:
+    """A folder with `in/child.nii.gz`, and its first phases' true labels in `0.nii.gz`, `1.nii.gz`..."""
+    folder = scratch / size.partition(",")[0]
+    if not folder.exists():
+        cycle = breathing_child(47, **SIZES[size])
+        write_phases([image for image, _ in cycle], folder / "in" / "child.nii.gz")
+        for number, (_, label) in enumerate(cycle[:LABELLED_PHASES]):
+            write_label(label, folder / f"{number}.nii.gz")
+    return folder
+
+
+def linked(file: Path, folder: Path, count: int, prefix: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        os.link(file, folder / f"{prefix}{number}{''.join(file.suffixes)}")
+
+
+def with_tiny_subjects(folder: Path, count: int) -> None:
+    """Subjects of 8 phases that only lengthen the lists. Every fourth has a label."""
+    tiny = Volume(np.ones((4, 4, 4), np.uint8), np.eye(4))
+    write_phases([tiny] * 8, source := folder.with_suffix(".nii.gz"))
+    linked(source, folder, count, "tiny")
+    studies = Studies(folder)
+    for one in [one for one in studies.subjects if one.id.startswith("tiny")][::4]:
+        studies.save_label(one.phases[0], Label(tiny), State.EDITED, author="benchmark")
