@@ -2,7 +2,7 @@
 
     PLEURA_DATA=... python benchmarks/learning_curve.py [MINUTES]
 
-A lab labels two CHAOS subjects a round, for three rounds, and retrains for MINUTES (default 2) after each.
+A lab labels two CHAOS subjects a round, for three rounds, and retrains for MINUTES (default 1.5) after each.
 Every round's model is scored on the four subjects set aside, whether or not the gate would serve it.
 """
 
@@ -48,5 +48,5 @@ if __name__ == "__main__":
     counts = [str(SUBJECTS_A_ROUND * (number + 1)) for number in range(ROUNDS)]
     print("| subjects labelled |", " | ".join(counts), "|\n" + "|---" * (ROUNDS + 1) + "|")
     for name in ("uncertainty", "random"):
-        found = curve(real_studies("chaos"), name, float(sys.argv[1]) if sys.argv[1:] else 2)
+        found = curve(real_studies("chaos"), name, float(sys.argv[1]) if sys.argv[1:] else 1.5)
         print(f"| `{name}` |", " | ".join(f"{score:.3f}" for score in found), "|", flush=True)

@@ -17,8 +17,6 @@ services:
       - ${PLEURA_LISTEN:-127.0.0.1}:${PLEURA_PORT:-8000}:8000
     init: true
     restart: unless-stopped
-    # Time for a running training to save its checkpoint.
-    stop_grace_period: 1m
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

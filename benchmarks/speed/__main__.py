@@ -2,7 +2,7 @@
 
     PLEURA_DATA=... python benchmarks/speed [SECTION ...]
 
-`peers` needs `pip install -e ".[peers]"`, and `xrays` and `xray_cohort` the data. All take half an hour.
+`peers` needs `pip install -e ".[peers]"`; `bfloat16` and the X-rays need the data. All take half an hour.
 """
 
 import subprocess
@@ -14,6 +14,8 @@ HERE = Path(__file__).parent
 SECTIONS = {
     "peers": "peers:main",
     "api": "api:main",
+    "avx2": "precision:without_bfloat16",
+    "bfloat16": "precision:accuracy",
     "commands": "commands:main",
     "cohorts": "commands:cohorts",
     "server": "routes:main",

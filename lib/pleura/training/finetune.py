@@ -15,10 +15,12 @@ from pleura.training.run import Run
 from pleura.training.simulated import simulated_cases
 from pleura.training.slices import RecognitionLoss
 
-REHEARSED_SHARE = 0.3
+REHEARSED_SHARE = 0.35
 DLR_SHARE = 0.08
 DLR_RATE = 3e-4
-ABCNET_RATE = 1.5e-3
+ABCNET_RATE = 8e-4
+# Weights part of the way from the start keep what was learnt, and fail less on scans unlike the lab's few.
+KEPT_CHANGE = 0.7
 
 
 def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
@@ -42,4 +44,8 @@ def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     )
     delineation = DelineationLoss(model.abcnet, next_case, rng)
     run.stage("abcnet", (DLR_SHARE, 1), model.abcnet, delineation, optimisers_for(model.abcnet, ABCNET_RATE))
+    for tuned, first in ((model.dlr, start.dlr), (model.abcnet, start.abcnet)):
+        for weight, before in zip(tuned.state_dict().values(), first.state_dict().values(), strict=True):
+            if weight.is_floating_point():
+                weight.lerp_(before, 1 - KEPT_CHANGE)
     return model
