@@ -44,14 +44,13 @@ class NnUNet:
             self._trainer = nnUNetTrainer(
                 plans | {"continue_training": False}, configuration, "all", description, torch.device("cpu")
             )
+            planning.preprocess_dataset(1, configurations=[configuration], num_processes=[1])
+            self._trainer.initialize()
 
     def train(self, minutes: float) -> int:
         """Its own schedule, fitted to the time, and in mixed precision as on a GPU. Returns the steps."""
-        from nnunetv2.experiment_planning.plan_and_preprocess_api import preprocess_dataset
-
         trainer, steps = self._trainer, 0
         with contextlib.redirect_stdout(sys.stderr):
-            preprocess_dataset(1, configurations=[trainer.configuration_name], num_processes=[1])
             # Batches are made in this process, so that their cost is counted.
             os.environ |= {"nnUNet_n_proc_DA": "0"}
             trainer.on_train_start()
@@ -78,8 +77,6 @@ class NnUNet:
 
         trainer = self._trainer
         with contextlib.redirect_stdout(sys.stderr):
-            if not trainer.was_initialized:
-                trainer.initialize()
             trainer.set_deep_supervision_enabled(False)
             predictor = nnUNetPredictor(use_mirroring=mirroring, device=trainer.device, allow_tqdm=False)
             predictor.manual_initialization(

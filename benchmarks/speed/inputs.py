@@ -1,6 +1,7 @@
 """Simulated subjects of three sizes, and cohorts of them. Each is written once a run."""
 
 import os
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,17 @@ def subject(scratch: Path, size: str) -> Path:
     """A folder with `in/child.nii.gz`, and its first phases' true labels in `0.nii.gz`, `1.nii.gz`..."""
     folder = scratch / size.partition(",")[0]
     if not folder.exists():
-        cycle = breathing_child(47, **SIZES[size])
-        write_phases([image for image, _ in cycle], folder / "in" / "child.nii.gz")
-        for number, (_, label) in enumerate(cycle[:LABELLED_PHASES]):
-            write_label(label, folder / f"{number}.nii.gz")
+        # Elsewhere, so that the simulator's memory is not counted as Pleura's.
+        with get_context("spawn").Pool(1) as pool:
+            pool.apply(_write_subject, (folder, size))
     return folder
+
+
+def _write_subject(folder: Path, size: str) -> None:
+    cycle = breathing_child(47, **SIZES[size])
+    write_phases([image for image, _ in cycle], folder / "in" / "child.nii.gz")
+    for number, (_, label) in enumerate(cycle[:LABELLED_PHASES]):
+        write_label(label, folder / f"{number}.nii.gz")
 
 
 def linked(file: Path, folder: Path, count: int, prefix: str) -> None:
