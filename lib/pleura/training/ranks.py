@@ -1,5 +1,6 @@
 """Training in several processes, as `torchrun` starts them. In a lone process these do nothing."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,9 +26,12 @@ def joined() -> Iterator[None]:
         return
     if device().type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    # Optimisers import this. Imported later it would keep the group alive, whose threads then abort at exit.
+    importlib.import_module("torch._dynamo")
     distributed.init_process_group("nccl" if device().type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield
+        distributed.barrier()
     finally:
         distributed.destroy_process_group()
 

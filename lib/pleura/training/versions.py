@@ -95,7 +95,10 @@ class PinnedModel:
 
     @classmethod
     def of(cls, path: Path | None, kind: str = "dmri") -> "PinnedModel":
-        folder = model_folder(path, kind).absolute()
+        return cls.at(model_folder(path, kind).absolute())
+
+    @classmethod
+    def at(cls, folder: Path) -> "PinnedModel":
         return cls(
             folder, signature_of(*sorted([*folder.glob("[!.]*.safetensors"), *folder.glob("model.json")]))
         )

@@ -34,4 +34,4 @@ class ServedModel:
 
 
 def _version_of(folder: Path) -> str:
-    return f"{folder.name}-{PinnedModel.of(folder).signature[:8]}"
+    return f"{folder.name}-{PinnedModel.at(folder).signature[:8]}"
