@@ -1,7 +1,7 @@
 """What a model says about one phase."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
@@ -16,11 +16,13 @@ class Prediction:
     """A label on the image's own grid, with each organ's box and confidence.
 
     Boxes are on the image's canonical grid. A confidence runs from 0 to 1 and reads as an expected Dice.
+    `flags` gives, for an organ that is not to be trusted, the reasons as short sentences.
     """
 
     label: Label
     boxes: Mapping[Organ, Box]
     confidence: Mapping[Organ, float]
+    flags: Mapping[Organ, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def not_found(self) -> tuple[Organ, ...]:
