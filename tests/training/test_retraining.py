@@ -34,7 +34,10 @@ ABDOMEN = frozenset({Organ.LIVER, Organ.SPLEEN})
 
 def studies_of(folder, child, names, organs=frozenset(Organ), phases=(0, 2)):
     for name in names:
-        write_phases([image for image, _ in child], folder / f"{name}.nii.gz")
+        # Equal voxels would make them one person.
+        write_phases(
+            [image.with_array(image.array + ord(name) % 8) for image, _ in child], folder / f"{name}.nii.gz"
+        )
     studies = Studies(folder)
     for subject in studies.subjects:
         for phase in phases:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pleura.analysis.measures import LabelledPhase
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
+from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.states import CHECKED, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
@@ -42,7 +43,7 @@ class Cycles:
         if self._segmenter:
             from pleura.motion.propagation import propagate
 
-            seeds = {index: label.only(checked) for index, (label, checked) in enumerate(cycle) if checked}
+            seeds = read_seeds(find_seeds(self.studies, subject))
             images = [self.studies.image(phase) for phase in subject.phases]
             for index, prediction in propagate(self._segmenter, images, seeds):
                 cycle[index] = cycle[index]._replace(label=prediction.label)

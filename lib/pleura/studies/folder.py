@@ -87,6 +87,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_side_file(path: Path) -> dict[str, Any]:
+    """Like `read_json`, for a file whose content can be rebuilt: a damaged one reads as empty."""
+    try:
+        return read_json(path)
+    except PleuraError:
+        return {}
+
+
 def write_private(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.touch(mode=0o600)

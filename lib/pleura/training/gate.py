@@ -12,6 +12,7 @@ from pleura.imaging.overlap import dice
 from pleura.imaging.volume import Volume
 from pleura.segmentation.segmenter import Segmenter
 from pleura.simulation.phantom import breathing_child
+from pleura.training.driver import LEAST_GAIN, is_gain
 from pleura.training.examples import Example
 from pleura.training.versions import Verdict
 
@@ -33,8 +34,8 @@ def judge(
     objection = _worse(before, after, CLEARLY_WORSE, "on validation")
     means = [float(np.mean(list(scores.values()) or [0])) for scores in (before, after)]
     change = f"mean validation Dice went from {means[0]:.3f} to {means[1]:.3f}"
-    if not objection and means[1] <= means[0]:
-        objection = change
+    if not objection and not is_gain(*means):
+        objection = f"{change}, and a new model must gain {LEAST_GAIN}"
     if not objection and (unchecked := frozenset(Organ) - before.keys()):
         simulated = _mean_dice((old, new), _simulated(unchecked), pause)
         objection = _worse(simulated[0], simulated[1], CLEARLY_WORSE_SIMULATED, "on simulated scans")

@@ -1,33 +1,39 @@
-"""Retraining on a studies folder's labels, and serving the result only if it is better."""
+"""Retraining the dMRI model on a studies folder's labels: what it learns from and is validated on."""
 
 import logging
-import shutil
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-from filelock import Timeout
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pleura.errors import PleuraError
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
-from pleura.studies.folder import ConflictError
 from pleura.studies.states import CHECKED, SCORABLE, organs_in
 from pleura.studies.store import Studies
-from pleura.training import ranks
+from pleura.studies.subjects import Subject
+from pleura.training.driver import Plan, run_retraining
 from pleura.training.examples import Example
 from pleura.training.gate import judge
 from pleura.training.loop import Progress
-from pleura.training.recipes import DEFAULT_MINUTES, recipe_named
-from pleura.training.run import Run, Stopped
-from pleura.training.split import validation_people
+from pleura.training.recipes import DEFAULT_MINUTES, Recipe, recipe_named
+from pleura.training.run import Run
+from pleura.training.split import TrainingImages, image_checksum, people_of, validation_people
 from pleura.training.versions import ModelVersions, Verdict
 
 logger = logging.getLogger(__name__)
 
-_STOPPED = Verdict(False, "Training was stopped. The next run goes on from here.")
+
+class _Labelled(NamedTuple):
+    """A phase with checked organs. `scorable` holds the edited and reviewed ones, if there are any."""
+
+    subject: Subject
+    checksum: str
+    label_mark: str
+    checked: Example
+    scorable: Example | None
 
 
 def retrain(
@@ -41,77 +47,87 @@ def retrain(
 ) -> Verdict:
     """Train for `minutes` from the served model, then validate. A stopped run resumes at the next call."""
     train = recipe_named(recipe, reflections)
-    minutes = DEFAULT_MINUTES[recipe] if minutes is None else minutes
-    if not minutes > 0:
-        raise PleuraError(f"Training needs more than 0 minutes, not {minutes}.")
-    versions = ModelVersions(studies)
-    with ExitStack() as held:
 
-        def begin() -> tuple[int, list[Example], list[Example]]:
-            try:
-                held.enter_context(studies.lock("retrain").acquire(blocking=False))
-            except Timeout:
-                raise ConflictError("This studies folder is already being trained on.") from None
-            return versions.current(), *_split_examples(studies, versions)
-
-        base, training, validation = ranks.from_leader(begin)
-        run = Run(
-            minutes, versions.unfinished / f"{recipe}{reflections}-from-{base}", on_progress, should_stop
-        )
+    def plan(versions: ModelVersions) -> Plan[Model]:
+        labelled = _labelled(studies)
+        set_aside = _validation_subjects(studies, versions, labelled)
+        learnt = [phase for phase in labelled if phase.subject not in set_aside]
+        if not learnt:
+            raise PleuraError("Only validation subjects have labels. Label another subject first.")
+        training = [phase.checked for phase in learnt]
+        validation = [phase.scorable for phase in labelled if phase.subject in set_aside and phase.scorable]
+        if in_slabs := not validation:
+            training = [example.in_slabs(held_out=False) for example in training]
+            validation = [phase.scorable.in_slabs(held_out=True) for phase in learnt if phase.scorable]
         data = {
             "recipe": recipe,
-            "from_version": base,
             "training": [example.id for example in training],
             "validation": [example.id for example in validation],
         }
-        old = Model.load(versions.folder(base))
-        try:
-            new = train(old, training, run)
-            return ranks.from_leader(lambda: _judged(versions, new, validation, run, data))
-        except Stopped:
-            return _STOPPED
-        except PleuraError:
-            shutil.rmtree(versions.unfinished, ignore_errors=True)
-            raise
+        return Plan(
+            f"{recipe}{reflections}{'-in-slabs' * in_slabs}",
+            {phase.checksum: phase.label_mark for phase in learnt},
+            partial(_train, train, training),
+            partial(_judge, validation, data, in_slabs),
+            TrainingImages.of([versions.folder()], studies).checksums,
+        )
+
+    minutes = DEFAULT_MINUTES[recipe] if minutes is None else minutes
+    return run_retraining(
+        studies, "dmri", plan, minutes=minutes, on_progress=on_progress, should_stop=should_stop
+    )
 
 
-def _judged(
-    versions: ModelVersions, new: Model, validation: list[Example], run: Run, data: dict[str, Any]
+def _train(recipe: Recipe, examples: Sequence[Example], start: Path, run: Run) -> Model:
+    return recipe(Model.load(start), examples, run)
+
+
+def _judge(
+    validation: Sequence[Example], data: Mapping[str, Any], in_slabs: bool, served: Path, new: Model, run: Run
 ) -> Verdict:
-    try:
-        # The served model may have been rolled back meanwhile.
-        verdict = judge(Segmenter.load(versions.folder()), Segmenter(new), validation, run.pause)
-    except Stopped:
-        return _STOPPED
-    if validation[0].id in data["training"]:
-        note = "With nobody to set aside yet, it was validated on slices held out of the training scans."
-        verdict = replace(verdict, reason=f"{verdict.reason} {note}")
-    return versions.add(new.save, replace(verdict, data=data))
+    verdict = judge(Segmenter.load(served), Segmenter(new), validation, run.pause)
+    note = " With nobody to set aside yet, it was validated on slices held out of the training scans."
+    return replace(verdict, reason=verdict.reason + note * in_slabs, data=data)
 
 
-def _split_examples(studies: Studies, versions: ModelVersions) -> tuple[list[Example], list[Example]]:
-    checked: dict[str, list[Example]] = defaultdict(list)
-    scorable: dict[str, list[Example]] = defaultdict(list)
-    subjects_of = defaultdict(set)
+def _labelled(studies: Studies) -> list[_Labelled]:
     problems: list[str] = []
+    labelled = []
     for subject, phase, stored in studies.labelled(problems):
-        person = studies.person(subject)
-        for examples, states in ((checked, CHECKED), (scorable, SCORABLE)):
-            if organs_in(stored.states, states):
-                examples[person].append(Example.stored(studies, phase, stored, states))
-                subjects_of[person].add(subject.id)
+        if organs := organs_in(stored.states, CHECKED):
+            mark = " ".join([stored.version.digest, *sorted(organ.key for organ in organs)])
+            checked = Example.stored(studies, phase, stored, CHECKED)
+            can_score = organs_in(stored.states, SCORABLE)
+            scorable = Example.stored(studies, phase, stored, SCORABLE) if can_score else None
+            labelled.append(_Labelled(subject, image_checksum(studies, phase), mark, checked, scorable))
     for problem in problems:
         logger.warning("Left out of training: %s", problem)
-    if not scorable:
+    if not any(phase.scorable for phase in labelled):
         raise PleuraError("There is nothing to learn yet: correct at least one organ and submit it first.")
-    set_aside = validation_people(versions.path / "split.json", subjects_of, scorable)
-    training = [example for person in checked if person not in set_aside for example in checked[person]]
-    validation = [example for person in scorable if person in set_aside for example in scorable[person]]
-    if not training:
-        raise PleuraError("Only validation subjects have labels. Label another subject first.")
-    if validation:
-        return training, validation
-    return (
-        [example.in_slabs(held_out=False) for example in training],
-        [example.in_slabs(held_out=True) for examples in scorable.values() for example in examples],
+    return labelled
+
+
+def _validation_subjects(
+    studies: Studies, versions: ModelVersions, labelled: Collection[_Labelled]
+) -> set[Subject]:
+    checksums = defaultdict(set)
+    for phase in labelled:
+        checksums[phase.subject].add(phase.checksum)
+    people = people_of(studies, checksums)
+    subjects_of = defaultdict(list)
+    for subject, person in people.items():
+        subjects_of[person].append(subject)
+    # Of every version, since any of them can be served again.
+    learnt = TrainingImages.of([versions.folder(verdict.version) for verdict in versions.all()], studies)
+
+    def was_trained_on(person: str) -> bool:
+        codes = {studies.person(subject) for subject in subjects_of[person]}
+        return learnt.include(studies, (s for s in studies.subjects if studies.person(s) in codes))
+
+    set_aside = validation_people(
+        versions.path / "split.json",
+        {person: [subject.id for subject in subjects] for person, subjects in subjects_of.items()},
+        {people[phase.subject] for phase in labelled if phase.scorable},
+        was_trained_on,
     )
+    return {subject for subject, person in people.items() if person in set_aside}

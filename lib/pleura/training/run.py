@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from pleura.files import replacing
 from pleura.training.loop import Budget, Progress, fit
 
 
@@ -23,6 +24,7 @@ class Run:
     should_stop: Callable[[], bool] = lambda: False
 
     def pause(self) -> None:
+        """Raise `Stopped` if the run was asked to stop."""
         if self.should_stop():
             raise Stopped
 
@@ -49,3 +51,11 @@ class Run:
         )
         if ended.fraction < 1:
             raise Stopped
+
+
+def rewind(checkpoints: Path) -> None:
+    """Give every stage of a stopped run its whole budget again, from the weights that it had reached."""
+    for path in checkpoints.glob("[!.]*.pt"):
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            torch.save(state | {"progress": {}}, file)

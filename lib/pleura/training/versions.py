@@ -1,17 +1,22 @@
 """The retrained models of a studies folder: numbered, published atomically, and reversible."""
 
 import shutil
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pleura.files import shipped_model, write_json
-from pleura.studies.folder import NotFoundError, StudiesFolder, read_json, signature_of
+from pleura.studies.folder import NotFoundError, StudiesFolder, read_side_file, signature_of
 
 SHIPPED = 0
 RECORD_FILE = "version.json"
+
+Loaded = TypeVar("Loaded")
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Verdict:
     # What it was trained on, and how.
     data: Mapping[str, Any] = field(default_factory=dict)
     time: str = ""
+    # Checksums of the images that it and its forerunners were trained on. Earlier releases kept none.
+    trained_on: Sequence[str] | None = None
 
 
 class ModelVersions:
@@ -39,8 +46,15 @@ class ModelVersions:
         self.unfinished = self.path / "unfinished"
 
     def current(self) -> int:
-        """The served version; 0 is the shipped model."""
-        return int(read_json(self.path / "current.json").get("version", SHIPPED))
+        """The served version; 0 is the shipped model. With no pointer, the latest that passed validation."""
+        number = read_side_file(self.path / "current.json").get("version")
+        if isinstance(number, int):
+            return number
+        return max((verdict.version or SHIPPED for verdict in self.all() if verdict.served), default=SHIPPED)
+
+    def pinned(self) -> "PinnedModel":
+        """The served model."""
+        return PinnedModel.at(self.folder())
 
     def folder(self, number: int | None = None) -> Path:
         number = self.current() if number is None else number
@@ -48,12 +62,16 @@ class ModelVersions:
 
     def all(self) -> list[Verdict]:
         """Oldest first, with those that were never served."""
-        return [Verdict(**read_json(record)) for record in sorted(self.path.glob(f"v*/{RECORD_FILE}"))]
+        damaged = Verdict(False, f"Its {RECORD_FILE} is damaged.")
+        return [
+            replace(read_record(folder) or damaged, version=int(folder.name[1:]))
+            for folder in sorted(self.path.glob("v[0-9][0-9][0-9][0-9]"))
+        ]
 
     def add(self, save: Callable[[Path], None], verdict: Verdict) -> Verdict:
         """Store the model that `save` writes to a folder, and serve it if the verdict says so."""
         with self._studies.lock(f"models-{self._kind}"):
-            number = 1 + max((int(folder.name[1:]) for folder in self.path.glob("v[0-9]*")), default=0)
+            number = 1 + max((earlier.version or SHIPPED for earlier in self.all()), default=SHIPPED)
             verdict = replace(verdict, version=number, time=datetime.now(UTC).isoformat(timespec="seconds"))
             partial = self.path / ".partial"
             shutil.rmtree(partial, ignore_errors=True)
@@ -86,19 +104,50 @@ def model_folder(path: Path | None, kind: str = "dmri") -> Path:
     return ModelVersions(StudiesFolder(path), kind).folder()
 
 
+def model_files(folder: Path) -> list[Path]:
+    """The files that decide a model's answers."""
+    return sorted([*folder.glob("[!.]*.safetensors"), *folder.glob("model.json")])
+
+
+def read_record(folder: Path) -> Verdict | None:
+    """The record in a model's folder; None if it is damaged or there is none."""
+    try:
+        return Verdict(**read_side_file(folder / RECORD_FILE))
+    except TypeError:
+        return None
+
+
 @dataclass(frozen=True)
 class PinnedModel:
-    """A model as it was when a command began, whichever version is served later."""
+    """A model as it is now, whichever version is served later. It can be sent to another process.
+
+    A command pins its model once. A server pins again for each request, so a new version or a rollback
+    takes over at once: `ModelVersions(studies).pinned().load(Segmenter.load)`.
+    """
 
     folder: Path
     signature: str
 
     @classmethod
     def of(cls, path: Path | None, kind: str = "dmri") -> "PinnedModel":
+        """The model that `--model` stands for."""
         return cls.at(model_folder(path, kind).absolute())
 
     @classmethod
     def at(cls, folder: Path) -> "PinnedModel":
-        return cls(
-            folder, signature_of(*sorted([*folder.glob("[!.]*.safetensors"), *folder.glob("model.json")]))
-        )
+        return cls(folder, signature_of(*model_files(folder)))
+
+    @property
+    def version(self) -> str:
+        """Tells models apart without loading one, and is fit for a file name."""
+        return f"{self.folder.name}-{self.signature[:8]}"
+
+    def load(self, read: Callable[[Path], Loaded]) -> Loaded:
+        """What `read` makes of the folder. A process keeps its latest model, and its threads share it."""
+        with _loading:
+            return cast(Loaded, _latest(self, read))
+
+
+@lru_cache(maxsize=1)
+def _latest(model: PinnedModel, read: Callable[[Path], object]) -> object:
+    return read(model.folder)
