@@ -2,27 +2,83 @@
 
 import json
 import os
-import uuid
+import platform
+import shutil
+import sys
+import tempfile
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+_SCRATCH = ".pleura-partial-"
+_OWN_SCRATCH = f"{_SCRATCH}{zlib.crc32(platform.node().encode()):08x}-"
+# A folder's lock does not reach other machines that share a disk, so their folders go by age.
+_ABANDONED_AFTER_S = 24 * 3600
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling of `path` to write to, which replaces `path` if the block succeeds.
-
-    The sibling's name ends as `path`'s does, for writers that choose a format by extension.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
-    try:
+    """Yield a path of the same name to write to, which replaces `path` if the block succeeds."""
+    with scratch_folder(path.parent) as scratch:
+        partial = scratch / path.name
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a hidden, private folder in `parent`, by default the system's temporary one, and delete it.
+
+    If the process is killed first, the next one that writes in `parent` deletes it.
+    """
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(parent)
+    with ExitStack() as locks:
+        while True:
+            folder = Path(tempfile.mkdtemp(prefix=_OWN_SCRATCH, dir=parent))
+            # Until it is locked, another process may take it for abandoned.
+            with suppress(FileNotFoundError):
+                locks.enter_context(_locked(folder, wait=True))
+                if folder.exists():
+                    break
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Delete the scratch folders, with their partial files, that killed processes left in `parent`."""
+    for folder in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError), _locked(folder, wait=False) as unused:
+            is_old = time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S
+            if unused is not False and (is_old or (unused and folder.name.startswith(_OWN_SCRATCH))):
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path, *, wait: bool) -> Iterator[bool | None]:
+    """Yield whether the lock was free, or None where folders cannot be locked. It ends with the process."""
+    if sys.platform == "win32":
+        yield None
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    taken: bool | None = True
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:
+        taken = False if isinstance(error, BlockingIOError) else None
+    try:
+        yield taken
     finally:
-        partial.unlink(missing_ok=True)
+        os.close(descriptor)
 
 
 def write_json(path: Path, content: object) -> None:
