@@ -1,6 +1,6 @@
 import pytest
 
-from pleura.cxr.reports import MAX_CHARACTERS, ReportLabeller
+from pleura.cxr.reports import MAX_CHARACTERS, MAX_PASSAGE, ReportLabeller
 from pleura.errors import PleuraError
 
 pytest.importorskip("medspacy")
@@ -34,8 +34,47 @@ PRESENT = [
     "Comparison: None.\n\nBilateral opacities.",
     "Left effusion with bilateral opacities.",
     "Bilateral opacities are new, and the effusion has resolved.",
+    # Intensive care.
+    "Widespread ground-glass opacification, worse on the left.",
+    "Diffuse airspace disease, most confluent in the right lower lobe.",
+    "Extensive airspace shadowing, more marked on the right.",
+    "Patchy consolidation, left-sided predominance.",
+    "Multifocal consolidation, predominantly in the left lung.",
+    "Diffuse opacities, particularly at the right base, with a small left effusion.",
+    "Pulmonary oedema, asymmetric on the right.",
+    "Diffuse alveolar opacities with relative sparing of the left apex.",
+    "Four-quadrant airspace disease.",
+    "Consolidation involves all five lobes.",
+    "Perihilar opacities in a bat-wing distribution.",
+    "B/L GGOs, R>L.",
+    "Dense consolidation in the right lung and, to a lesser extent, the left lung.",
+    "ETT in the right main bronchus with diffuse opacities.",
+    "Right IJ tip in the right atrium, diffuse hazy opacities.",
+    "Left ventricular failure with pulmonary oedema.",
+    "Pulmonary edema with consolidation at the left base.",
+    "Diffuse opacities with consolidation in the left lower lobe.",
+    "No pneumothorax, worsening bilateral airspace opacities.",
+    "No pneumothorax and bilateral opacities are unchanged.",
+    "No appreciable short interval change to the bilateral infiltrates.",
+    "Not significantly changed diffuse opacities.",
+    "Lines and tubes: unchanged. Lungs: generalised airspace change.",
+    "Near complete white-out of both lungs on ECMO.",
+    "Opacities are greater in the right lung than in the left.",
+    "Right lung consolidation is worse, and there is new opacity on the left.",
+    "NG tube not well seen, diffuse airspace opacities.",
 ]
 ABSENT = [
+    "Right lung opacities, most confluent in the right lower lobe.",
+    "Opacity, most prominent at the left base.",
+    "Left lower lobe consolidation is worse.",
+    "Diffuse opacities sparing the left lung.",
+    "Consolidation in all lobes of the right lung.",
+    "Bilateral chest drains with right lower lobe consolidation.",
+    "Bilateral effusions, worse on the left, with left basal consolidation.",
+    "Effusion, worse on the left. Complete white-out of the left hemithorax.",
+    "Re-expansion edema in the right lung.",
+    "Symmetric lung volumes with a right basal opacity.",
+    "No consolidation, edema or effusion is present in either lung.",
     "The lungs are clear bilaterally.",
     "No focal consolidation, effusion or edema in either lung.",
     "There is no evidence of\nbilateral infiltrates.",
@@ -82,6 +121,23 @@ def test_keywords_and_side(labeller):
     label = labeller.label("Left basilar opacity, possibly pneumonia. No pneumothorax.")
     assert label.laterality == "left"
     assert label.keywords == {"opacity": "positive", "pneumonia": "uncertain", "pneumothorax": "negative"}
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "end", "answer"),
+    [
+        ("", "no effusion but right opacity and ", "there is a left infiltrate", "present"),
+        ("no ", "bilateral opacity, edema, ", "or bilateral pneumonia", "absent"),
+        ("possible ", "bilateral opacity edema ", "", "equivocal"),
+        ("", "No edema. Left opacity. ", "", "absent"),
+    ],
+)
+def test_a_run_on_report_is_judged_in_short_passages(start, repeated, end, answer, labeller, monkeypatch):
+    lengths, judge = [], labeller._mentions
+    monkeypatch.setattr(labeller, "_mentions", lambda passage: lengths.append(len(passage)) or judge(passage))
+    report = start + repeated * 500 + end
+    assert labeller.label(report).answer == answer
+    assert max(lengths) <= MAX_PASSAGE and sum(lengths) < 1.1 * len(report)
 
 
 def test_report_text_is_not_logged(labeller):

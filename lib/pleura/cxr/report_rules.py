@@ -2,17 +2,18 @@
 
 # The paper's keywords.
 KEYWORDS = {
-    "ards": r"ards|(?:acute|adult) respiratory distress syndrome|diffuse alveolar damage",
+    "ards": r"ards|(?:acute|adult) respiratory distress syndrome|diffuse alveolar damage|acute lung injury",
     "atelectasis": r"atelecta\w+|collapsed?",
-    "consolidation": r"consolidat(?:ions?|ed)",
+    "consolidation": r"consolidat(?:ions?|ed|ive)",
     "edema": r"o?edema",
     "effusion": r"effusions?|pleural fluid",
     "opacity": (
-        r"opacit(?:y|ies)|opacifi\w+|haziness|ground ?-? ?glass|shadowing|white ?-? ?out"
-        r"|(?:air ?-? ?space|alveolar) (?:diseases?|process(?:es)?|abnormalit\w+|filling|densit\w+)"
+        r"opacit(?:y|ies)|opacifi\w+|haziness|ground ?-? ?glass|shadowing|white(?:d)? ?-? ?out|ggos?"
+        r"|(?:air ?-? ?space|alveolar) (?:diseases?|process(?:es)?|abnormalit\w+|filling|densit\w+|changes?"
+        r"|shadows?|flooding)|(?:hazy|fluffy) (?:densit\w+|shadows)|crazy ?-? ?paving"
     ),
     "infiltrate": r"infiltrat(?:es?|ions?)",
-    "pneumonia": r"(?:broncho)?pneumonias?|pneumonitis",
+    "pneumonia": r"(?:broncho)?pneumonias?|pneumonitis|pna|vap",
     "pneumothorax": r"pneumothora\w+",
 }
 # Those that name an opacity in the lung. Fluid and air in the pleura do not.
@@ -28,19 +29,41 @@ OTHER = (
     r"|markings|crowding|congestion|blunting|emphysema|bronchiectasis|cavity|adenopathy|lymph nodes?|volumes?"
     r"|catheters?|tubes?|lines?|picc|port|pacemaker|clips?|fractures?|ribs?|shoulders?|nipples?"
     r"|(?:hemi)?diaphragms?|heart|cardiomegaly|clear|aerat\w+|hyper(?:expan|inflat)\w+"
+    r"|ett?|ngt?|cvc|cvl|r?ij|jugular|subclavian|drains?|cannulae?|cannulas|sheath|pigtail|leads?|wires?"
+    r"|main ?-? ?stem|bronchus|atri(?:um|al)|ventric\w+|artery|thoracotomy|\w+ectomy|transplant"
 )
 
 BOTH = (
     r"bilat(?:eral(?:ly)?)?|b/l|bi ?-? ?(?:basilar|basal|apical|hilar)|both"
-    r"|(?:right|left) (?:\w+ ){0,2}than (?:on )?(?:the )?(?:right|left)"
-    r"|(?:right|left|r|l) ?[<>] ?(?:right|left|r|l)"
+    r"|(?:each|either) (?:lung|side|base|hemithorax)|all (?:\w+ ){0,2}(?:lobes|quadrants|zones)(?! (?:of|on) )"
+    r"|(?:four|4) ?-? ?quadrant|bat(?:'?s)? ?-? ?wings?|butterfly|symmetric(?:al(?:ly)?)?"
+    r"|(?:right|left) (?:\w+ ){0,3}than (?:on |in )?(?:the )?(?:right|left)"
+    r"|(?:right|left|r|l) ?[<>]+ ?(?:right|left|r|l)"
 )
+_MOST = (
+    r"(?:worse|worst|greater|greatest|denser|densest|maximal|more|most|less|predomina\w+|particularly|especially"
+    r"|mainly|mostly|asymmetric\w*)(?: (?:so|severe|marked|pronounced|prominent|confluent|dense|extensive"
+    r"|conspicuous|notabl[ey]|evident|apparent|involving|affecting))?"
+)
+# A side that is worse implies another that is not clear: "opacities, worse on the left".
+WORSE_SIDE = (
+    rf"{_MOST} (?:on|in) the (?:right|left)(?: side| lung| hemithorax)?(?! (?:upper|mid|lower|bas|ap|lung|peri))"
+    r"|(?:right|left)(?:[ -]sided)?[ -]predomina\w+"
+)
+# The worst part does not limit widespread disease to its side: "diffuse opacities, densest at the left base".
+WORST_PART = (
+    rf"{_MOST} (?:(?:on|in|at|within|over|towards?) )?(?:the )?(?:right|left|lingula|rul|rml|rll|lul|lll)"
+)
+# Nor does a part that is spared, though a whole lung does.
+SPARED_LUNG = r"sparing (?:of )?the (?:right|left) lung(?! (?:ap|bas))"
+SPARED_PART = r"sparing (?:of )?the (?:right|left)|(?:right|left) (?:\w+ ){1,2}(?:sparing|is (?:\w+ )?spared)"
 RIGHT = r"right|rt|rul|rml|rll|midright|middle lobe"
 LEFT = r"left|lt|lul|lll|lingular?|retrocardiac"
 # These suggest both lungs only where no side is named: "diffuse opacity in the right lung".
 WIDESPREAD = (
     r"(?:in|within|at|throughout|over|of|and|involving) (?:the )?(?:\w+ ){0,2}(?:lungs|bases|apices)"
     r"|(?:lower|upper) (?:lobes|lungs|zones)|diffuse(?:ly)?|widespread|multi ?-? ?focal"
+    r"|generali[sz]ed|throughout(?= ?(?:[.,;]|$))|lung fields"
 )
 # The same, but only of a plural: "basilar opacities".
 PAIRED = r"basilar|basal|perihilar|interstitial"
@@ -67,7 +90,7 @@ CONTEXT = (
         NEGATED,
         "BACKWARD",
         r"(?:has|have|is|are) (?:\w+ly |since |now )?(?:resolved|cleared|absent)|resolved(?= ?(?:[.,;]|$))"
-        r"|(?:not|no longer) (?:\w+ly )?(?:seen|identified|present|evident|visuali[sz]ed|visible|appreciated"
+        r"|(?:not|no longer) (?:\w+ly |well )?(?:seen|identified|present|evident|visuali[sz]ed|visible|appreciated"
         r"|demonstrated)|: ?(?:none|absent|no(?= ?(?:\.|$)))",
     ),
     (
@@ -87,8 +110,9 @@ CONTEXT = (
     (
         "PSEUDO",
         "PSEUDO",
-        r"(?:no|not|without) (?:\w+ ){0,2}(?:changed?|improve\w+|increased?|decreased?|worsening|progression)"
-        r"(?= ?(?:[.,;]|in|of|from|since|compared|$))"
+        r"(?:no|not|without) (?:\w+ ){0,3}(?:changed?|improve\w+|increased?|decreased?|worsening|progression"
+        r"|deterioration|difference|clearing|resolution)(?= ?(?:[.,;]|(?:in|of|to|from|since|compared)\b|$))"
+        r"|not (?:\w+ly )?(?:changed|improved)"
         r"|(?:partial|incomplete|near|near complete|some|slight) (?:interval )?(?:resolution|clearing) of"
         r"|(?:has|have|is|are) (?:not|partially|nearly|incompletely|not \w+ly) (?:resolved|cleared)"
         r"|(?:partially|nearly|incompletely) resolved"
@@ -99,7 +123,8 @@ CONTEXT = (
         "TERMINATE",
         r"but|however|although|though|except|apart from|aside from|other than|otherwise|;"
         r"|there (?:is|are)|and the|(?:with|and) (?:persistent|residual|new|stable|increas\w+)"
-        r"|, ?(?:persistent|residual|stable|unchanged)",
+        r"|(?:,|with|and) ?(?:persist\w+|residual|stable|unchanged|worsening|ongoing|continued|improving|similar)"
+        r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?|(?:is|are) (?:unchanged|stable|worse)))",
     ),
 )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from spacy.tokens import Span
 
 MAX_CHARACTERS = 20_000
+# Characters that are judged together.
+MAX_PASSAGE = 400
 NEGATIVE, UNCERTAIN, POSITIVE = STATUSES = ("negative", "uncertain", "positive")
 BOTH = frozenset({"right", "left"})
 
@@ -83,42 +86,94 @@ def with_reports(examples: Sequence[Example], table: Path) -> list[Example]:
 class ReportLabeller:
     def __init__(self) -> None:
         self._language = _pipeline()
+        # Reports are written from templates, so most sentences recur.
+        self._mentions = lru_cache(10_000)(self._mentions_in)
 
     def label(self, report: str) -> ReportLabel:
         if not re.search(r"\w", report):
             raise PleuraError("The report is empty.")
         if len(report) > MAX_CHARACTERS:
             raise PleuraError(f"The report is longer than {MAX_CHARACTERS:,} characters.")
-        document = self._language(_tidy(report))
-        return _decide([mention for sentence in document.sents for mention in _mentions(sentence)])
+        passages = [passage for sentence in _findings(report) for passage in _passages(sentence)]
+        return _decide([mention for passage in passages for mention in self._mentions(passage)])
+
+    def _mentions_in(self, passage: str) -> list[Mention]:
+        if not _KEYWORD.search(passage):
+            return []
+        document = self._language.make_doc(passage)
+        for token in document:
+            token.is_sent_start = token.i == 0
+        things = list(self._language(document).ents)
+        return [
+            Mention(thing.label_, _status(thing), sides, passage)
+            for thing, sides in zip(things, _sides(passage, things), strict=True)
+            if thing.label_ != "other"
+        ]
 
 
-def _tidy(report: str) -> str:
-    """One sentence a paragraph, wrapped lines joined: the splitter misses ends before lower-case words."""
+def _findings(report: str) -> Iterator[str]:
+    """The sentences that are not under a heading such as History.
+
+    If no other heading follows such a one, the findings may: then only its first sentence is left out.
+    """
+    before, *parts = _HEADING.split(re.sub(r"(?im)^ *(findings|impression) *$", r"\n\1:", report))
+    yield from _sentences(before)
+    for start in range(0, len(parts), 3):
+        ignored, read, text = parts[start : start + 3]
+        if read:
+            yield from _sentences(f"{read}:{text}")
+        elif ignored and start + 3 == len(parts):
+            yield from _sentences(text)[1:]
+
+
+def _sentences(text: str) -> list[str]:
+    """With wrapped lines joined."""
     ends = r"(?<=[.!?])(?<!\b(?i:vs)\.)\s+|\n\s*\n|\n(?=\s*(?:[-*•]|[\w /]{1,30}:))|(?<=[a-z])\.(?=[A-Z])"
     lines = r"|(?<=[a-z])[ \t]*\n(?=[ \t]*[A-Z][a-z])"
-    report = re.sub(r"(?im)^ *(findings|impression) *$", r"\n\1:", report)
-    sentences = (" ".join(part.split()) for part in re.split(ends + lines, report))
-    return "\n\n".join(sentence.capitalize() for sentence in sentences if sentence)
+    sentences = (" ".join(part.split()) for part in re.split(ends + lines, text))
+    return [sentence.capitalize() for sentence in sentences if sentence]
+
+
+def _passages(sentence: str) -> Iterator[str]:
+    """A run-on sentence in pieces, since medspaCy compares every word of context with every finding.
+
+    It is cut where a clause begins. Failing that, a negation or doubt in force is repeated after the cut.
+    """
+    while len(sentence) > MAX_PASSAGE:
+        clauses = list(_CLAUSE.finditer(sentence, MAX_PASSAGE // 4, MAX_PASSAGE))
+        gaps = (sentence.rfind(gap, MAX_PASSAGE // 2, MAX_PASSAGE) for gap in ", ")
+        cut = clauses[-1].start() if clauses else next((gap for gap in gaps if gap > 0), MAX_PASSAGE)
+        yield sentence[:cut]
+        cues = [] if clauses else list(_CUE.finditer(sentence, 0, cut))
+        sentence = f"{(cues and cues[-1]['forward']) or ''} {sentence[cut:]}".strip()
+    yield sentence
 
 
 def _words(pattern: str) -> str:
     return rf"(?<!\w(?=\w))(?:{pattern})(?!(?<=\w)\w)"
 
 
+def _context(*directions: str) -> str:
+    return _words("|".join(words for _, direction, words in rules.CONTEXT if direction in directions))
+
+
+_KEYWORD = re.compile(_words("|".join(rules.KEYWORDS.values())), re.IGNORECASE)
+_HEADING = re.compile(rf"\b(?:({rules.IGNORED_HEADINGS})|({rules.READ_HEADINGS})) ?:", re.IGNORECASE)
+_CLAUSE = re.compile(rf"{_context('TERMINATE')}|\bno (?!longer)", re.IGNORECASE)
+_CUE = re.compile(
+    f"{_context('PSEUDO', 'TERMINATE', 'BACKWARD')}|(?P<forward>{_context('FORWARD')})", re.IGNORECASE
+)
+
+
 def _pipeline() -> Language:
     try:
         import medspacy
-        from loguru import logger
         from medspacy.context import ConTextRule
         from medspacy.ner import TargetRule
-        from medspacy.section_detection import SectionRule
     except ImportError as error:
         raise PleuraError("Labelling reports needs medspaCy: pip install medspacy") from error
 
-    # The sentence splitter would log every word of every report.
-    logger.disable("PyRuSH")
-    language = medspacy.load(medspacy_enable=["medspacy_tokenizer", "medspacy_pyrush"])
+    language = medspacy.load(medspacy_enable=["medspacy_tokenizer"])
     language.add_pipe("medspacy_target_matcher").add(
         [
             TargetRule(name, name, pattern=_words(words))
@@ -131,33 +186,7 @@ def _pipeline() -> Language:
             for category, direction, words in rules.CONTEXT
         ]
     )
-    language.add_pipe("medspacy_sectionizer", config={"rules": None, "span_attrs": None}).add(
-        [
-            SectionRule("ignored", "ignored", pattern=rf"\b(?:{rules.IGNORED_HEADINGS}) ?:"),
-            SectionRule("read", "read", pattern=rf"\b(?:{rules.READ_HEADINGS}) ?:"),
-        ]
-    )
     return language
-
-
-def _mentions(sentence: Span) -> list[Mention]:
-    things = [thing for thing in sentence.ents if not _is_background(thing)]
-    if all(thing.label_ == "other" for thing in things):
-        return []
-    return [
-        Mention(thing.label_, _status(thing), sides, sentence.text.strip())
-        for thing, sides in zip(things, _sides(sentence, things), strict=True)
-        if thing.label_ != "other"
-    ]
-
-
-def _is_background(thing: Span) -> bool:
-    """Under a heading such as History. If no heading follows, the findings may: then one sentence is."""
-    section = thing._.section
-    if section is None or section.category != "ignored":
-        return False
-    is_last = section is thing.doc._.sections[-1]
-    return not (is_last and re.search(r"\w.*\n\n", thing.doc[section.title_end : thing.start].text_with_ws))
 
 
 def _status(thing: Span) -> str:
@@ -169,6 +198,10 @@ _PLACE = re.compile(
         f"(?P<{name}>{_words(words)})"
         for name, words in {
             "both": rules.BOTH,
+            "worse_side": rules.WORSE_SIDE,
+            "worst_part": rules.WORST_PART,
+            "spared_lung": rules.SPARED_LUNG,
+            "spared_part": rules.SPARED_PART,
             "right": rules.RIGHT,
             "left": rules.LEFT,
             "widespread": rules.WIDESPREAD,
@@ -185,12 +218,11 @@ _OPINION = re.compile(r"\b(?:which|may|could|likely|represent\w*|x{3,}|versus|or
 _SAME_PLACE = re.compile(rules.SAME_PLACE, re.IGNORECASE)
 
 
-def _sides(sentence: Span, things: list[Span]) -> list[frozenset[str]]:
+def _sides(text: str, things: list[Span]) -> list[frozenset[str]]:
     """The sides of each thing that the sentence names."""
-    text = sentence.doc.text
     places: list[set[str]] = [set() for _ in things]
-    for match in _PLACE.finditer(text, sentence.start_char, sentence.end_char):
-        places[_owner(text, match, things)].add(str(match.lastgroup))
+    for match in _PLACE.finditer(text) if things else ():
+        places[_owner(text, match, things)].update(_places_of(match))
 
     pairs = [(index, index + 1) for index in range(len(things) - 1)]
     joined = [
@@ -198,9 +230,23 @@ def _sides(sentence: Span, things: list[Span]) -> list[frozenset[str]]:
     ]
     for source, target in joined + [(b, a) for a, b in reversed(joined)]:
         in_lung = things[source].label_ not in {"effusion", "pneumothorax"}
-        if in_lung and not places[target] & {"both", "right", "left"}:
+        first, second = things[min(source, target)], things[max(source, target)]
+        # "Edema with consolidation at the left base" names two findings, and the first has no side.
+        is_added = text[first.end_char : second.start_char].strip(" ,").lower() in {"with", "and"}
+        stands_alone = is_added and (
+            things[target].label_ in rules.DIFFUSE
+            or ("widespread" in places[target] and "with" in text[first.end_char : second.start_char])
+        )
+        if in_lung and not stands_alone and not places[target] & {"both", "right", "left"}:
             places[target] |= places[source]
     return [_resolve(place, thing) for place, thing in zip(places, things, strict=True)]
+
+
+def _places_of(match: re.Match[str]) -> set[str]:
+    side, other = ("right", "left") if re.search(r"(?i)\b(?:right|r.l)\b", match[0]) else ("left", "right")
+    kind = str(match.lastgroup)
+    meanings = {"worst_part": {f"worst_{side}"}, "worse_side": {f"worst_{side}", "widespread"}}
+    return (meanings | {"spared_lung": {other}}).get(kind, {kind})
 
 
 def _owner(text: str, place: re.Match[str], things: list[Span]) -> int:
@@ -210,7 +256,7 @@ def _owner(text: str, place: re.Match[str], things: list[Span]) -> int:
         return max(before - 1, 0)
     lead = text[things[before - 1].end_char : place.end()]
     trail = text[place.end() : things[before].start_char]
-    is_afterthought = place[0].lower().endswith("ly") or " than " in place[0]
+    is_afterthought = place[0].lower().endswith("ly") or re.search(" than | the |sparing", place[0])
     if not (is_afterthought or _POINTS_BACK.search(lead)):
         return before
     ends_here = _BREAK.search(trail) or _OPINION.search(trail)
@@ -220,11 +266,12 @@ def _owner(text: str, place: re.Match[str], things: list[Span]) -> int:
 def _resolve(place: set[str], thing: Span) -> frozenset[str]:
     if "both" in place:
         return BOTH
+    worst = {side for side in BOTH if f"worst_{side}" in place}
     if named := place & BOTH:
-        return frozenset(named)
+        return frozenset(named | worst)
     is_plural = thing.text.lower().endswith(("ies", "tes", "ons"))
     is_wide = "widespread" in place or thing.label_ in rules.DIFFUSE or ("paired" in place and is_plural)
-    return BOTH if is_wide else frozenset()
+    return BOTH if is_wide else frozenset(worst)
 
 
 def _decide(mentions: list[Mention]) -> ReportLabel:
