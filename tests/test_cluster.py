@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from cxr_films import case
 from live_server import BIN, wait_until
-from pleura.cli import cluster
+from pleura.batch import cluster
 from pleura.cli.main import app
 from pleura.errors import PleuraError
 from pleura.imaging.formats import read_volume, write_phases

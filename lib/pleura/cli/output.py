@@ -11,7 +11,7 @@ from pleura.cli.cohort import Cohort
 from pleura.errors import PleuraError
 
 if TYPE_CHECKING:
-    from pleura.cli.tasks import Task
+    from pleura.batch.tasks import Task
     from pleura.segmentation.prediction import Prediction
     from pleura.studies.subjects import Phase
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
+from pleura.batch.tasks import Task
 from pleura.cli.output import remarks
-from pleura.cli.tasks import Task
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
 from pleura.imaging.overlay import draw_overlay

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pleura.imaging.volume import Grid, Volume
+from pleura.studies.results import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,16 @@ class Phase:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`patient_id` is DICOM's, kept only to make a pseudonym; `visit_of` is a folder of several cycles."""
+    """`patient_id` is DICOM's, kept only to make a pseudonym; `visit_of` is a folder of several cycles.
+
+    `doubt` is a sentence that says why its phases may not show one body.
+    """
 
     id: str
     phases: tuple[Phase, ...]
     patient_id: str = field(default="", repr=False)
     visit_of: str = ""
+    doubt: str = ""
 
 
 def checksum_of(image: Volume) -> str:
@@ -37,3 +42,9 @@ def checksum_of(image: Volume) -> str:
     digest = hashlib.sha256(repr(voxels.shape).encode())
     digest.update(voxels.data)
     return digest.hexdigest()[:32]
+
+
+def source_of(*phases: Phase, checksum: Callable[[Phase], str] | None = None) -> Source:
+    """These phases as the origin of a result. Pass `Studies.checksum` to spare reading them again."""
+    find = checksum or (lambda phase: checksum_of(phase.read()))
+    return Source.of((file for phase in phases for file in phase.files), lambda: " ".join(map(find, phases)))

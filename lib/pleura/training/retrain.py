@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pleura.errors import PleuraError
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
+from pleura.studies.people import People
 from pleura.studies.states import CHECKED, SCORABLE, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
@@ -49,6 +50,7 @@ def retrain(
     train = recipe_named(recipe, reflections)
 
     def plan(versions: ModelVersions) -> Plan[Model]:
+        People(studies, studies.subjects).check()
         labelled = _labelled(studies)
         set_aside = _validation_subjects(studies, versions, labelled)
         learnt = [phase for phase in labelled if phase.subject not in set_aside]

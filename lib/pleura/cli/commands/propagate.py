@@ -12,7 +12,7 @@ from pleura.cli.output import prediction_paths, write_predictions
 from pleura.errors import PleuraError
 
 if TYPE_CHECKING:
-    from pleura.cli.tasks import Task
+    from pleura.batch.tasks import Task
     from pleura.studies.subjects import Phase
 
     # Takes the phases, the seeds, and the paths of the labels and of the fields.

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-from pleura.cli.tasks import Task
+from pleura.batch.tasks import Task
 from pleura.cxr.classifier import Classifier, answer_row
 from pleura.cxr.preprocessing import read_film
 from pleura.studies.folder import signature_of

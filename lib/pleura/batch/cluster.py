@@ -2,12 +2,11 @@
 
 import logging
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pleura.cli.tasks import Outcome, Task, attempt
+from pleura.batch.tasks import Outcome, Task, attempt
 from pleura.errors import PleuraError
 
 try:
@@ -22,11 +21,13 @@ WORKER_BYTES = 2 << 30
 CONNECT_SECONDS = 20
 
 
-def run(scheduler: str, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+def run(
+    scheduler: str, tasks: Sequence[Task], note: Callable[[str], None] = lambda sentence: None
+) -> Iterator[tuple[Task, Outcome]]:
     """Each task's outcome, as it arrives. Dask hands a lost worker's tasks to another."""
     with _client(scheduler) as client:
         if not client.nthreads():
-            print("Waiting for a worker to join the scheduler.", file=sys.stderr)
+            note("Waiting for a worker to join the scheduler.")
         futures = client.map(attempt, [task.work for task in tasks], pure=False)
         waiting = dict(zip(futures, tasks, strict=True))
         for future in distributed.as_completed(futures):
