@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     failure: str | None = None
 
 
-class Batch:
+class TaskRunner:
     """Runs tasks, goes on past those that fail, and keeps a sentence for each in `failures`.
 
     It reports through `progress` and `note`, which the command line overrides.

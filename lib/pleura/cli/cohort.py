@@ -7,11 +7,11 @@ from typing import Self
 
 import typer
 
-from pleura.batch.tasks import Batch, Item
+from pleura.batch.tasks import Item, TaskRunner
 from pleura.notices import PassedOver, failures_among
 
 
-class Cohort(Batch):
+class Cohort(TaskRunner):
     """On leaving, lists what was passed over and what failed, and exits non-zero if anything failed.
 
     What is made of the good items, such as a table, is written inside the block:

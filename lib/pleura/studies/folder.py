@@ -36,7 +36,7 @@ class StudiesFolder:
         if not self.path.is_dir():
             raise PleuraError(f"The studies folder {path} does not exist.")
         self._marker = self.path / "pleura.json"
-        version = read_json(self._marker).get("format", FORMAT_VERSION)
+        version = read_side_file(self._marker).get("format", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise PleuraError(
                 f"{path} is in studies format {version}; this Pleura reads format {FORMAT_VERSION}."
@@ -59,9 +59,9 @@ class StudiesFolder:
     def secret(self, name: str) -> bytes:
         """A random key, made on first use, that only the folder's owner can read."""
         path = self.private / f"{name}.key"
-        if not path.exists():
+        if _is_missing_or_empty(path):
             with self.lock("keys"):
-                if not path.exists():
+                if _is_missing_or_empty(path):
                     write_private(path, secrets.token_hex(32))
         return path.read_bytes()
 
@@ -72,6 +72,10 @@ class StudiesFolder:
     @cached_property
     def _pseudonym_key(self) -> bytes:
         return self.secret("pseudonyms")
+
+
+def _is_missing_or_empty(path: Path) -> bool:
+    return not path.exists() or not path.read_bytes().strip(b"\0 \r\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -26,7 +26,7 @@ REPLACED = "replaced"
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultSource:
     """The image or images that a result is made from: where they lie, and a checksum of their content."""
 
     place: str
@@ -54,7 +54,7 @@ class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
-    def check(self, source: Source, *results: Path) -> None:
+    def check(self, source: ResultSource, *results: Path) -> None:
         """Raise if one of these files or folders holds another image's result. Writes nothing."""
         for result in results:
             record = read_side_file(self._beside_record(result, ".json")) if result.exists() else {}
@@ -62,7 +62,7 @@ class ResultFolder:
                 raise another_images_result(result)
 
     @contextmanager
-    def writing(self, source: Source, *results: Path) -> Iterator[None]:
+    def writing(self, source: ResultSource, *results: Path) -> Iterator[None]:
         """Write these files or folders inside the block. Safe beside other processes."""
         with ExitStack() as locks:
             for result in sorted(results):

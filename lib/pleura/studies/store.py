@@ -21,6 +21,7 @@ from pleura.imaging.volume import Volume
 from pleura.studies.discovery import Finder
 from pleura.studies.folder import ConflictError, NotFoundError, StudiesFolder, check_name, read_json
 from pleura.studies.history import History, Version, copy_file, digest_of
+from pleura.studies.people import PEOPLE_FILE, People
 from pleura.studies.states import CHECKED, State, organs_in, states_of
 from pleura.studies.subjects import Phase, Subject, checksum_of
 
@@ -72,7 +73,7 @@ class Studies(StudiesFolder):
         """Look again for subjects. `problems` then has a sentence for each file or folder left out."""
         with self._refreshing:
             subjects, problems = self._finder.find([self.path])
-            self._people = read_json(self.path / "people.json")
+            self.people = People(self, subjects)
             self._subjects = {subject.id: subject for subject in subjects}
             self._phases = {phase.id: (subject, phase) for subject in subjects for phase in subject.phases}
             self.subjects, self.problems = subjects, problems
@@ -92,14 +93,12 @@ class Studies(StudiesFolder):
 
     def person(self, subject: Subject) -> str:
         """Who was scanned: the lab's code, else a pseudonym of the DICOM patient ID, else the subject."""
-        if code := self._people.get(subject.id):
-            return str(code)
-        return self.pseudonym(subject.patient_id) if subject.patient_id else subject.visit_of or subject.id
+        return self.people.of(subject)
 
     def set_person(self, subject_id: str, code: str) -> None:
         with self.lock("people"):
-            self._people = read_json(self.path / "people.json") | {subject_id: code}
-            write_json(self.path / "people.json", self._people)
+            write_json(self.path / PEOPLE_FILE, read_json(self.path / PEOPLE_FILE) | {subject_id: code})
+            self.people = People(self, self.subjects)
 
     def image(self, phase: Phase) -> Volume:
         """The phase's voxels, shared with other callers: do not change them."""

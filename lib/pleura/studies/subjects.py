@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pleura.imaging.volume import Grid, Volume
-from pleura.studies.results import Source
+from pleura.studies.results import ResultSource
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,9 @@ def checksum_of(image: Volume) -> str:
     return digest.hexdigest()[:32]
 
 
-def source_of(*phases: Phase, checksum: Callable[[Phase], str] | None = None) -> Source:
+def source_of(*phases: Phase, checksum: Callable[[Phase], str] | None = None) -> ResultSource:
     """These phases as the origin of a result. Pass `Studies.checksum` to spare reading them again."""
     find = checksum or (lambda phase: checksum_of(phase.read()))
-    return Source.of((file for phase in phases for file in phase.files), lambda: " ".join(map(find, phases)))
+    return ResultSource.of(
+        (file for phase in phases for file in phase.files), lambda: " ".join(map(find, phases))
+    )

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from pleura.errors import PleuraError
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
-from pleura.studies.people import People
 from pleura.studies.states import CHECKED, SCORABLE, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
@@ -50,7 +49,7 @@ def retrain(
     train = recipe_named(recipe, reflections)
 
     def plan(versions: ModelVersions) -> Plan[Model]:
-        People(studies, studies.subjects).check()
+        studies.people.check()
         labelled = _labelled(studies)
         set_aside = _validation_subjects(studies, versions, labelled)
         learnt = [phase for phase in labelled if phase.subject not in set_aside]
