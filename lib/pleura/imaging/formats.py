@@ -6,7 +6,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,7 +19,7 @@ from isal import igzip
 
 from pleura.errors import PleuraError
 from pleura.files import replacing
-from pleura.imaging.volume import RAS_TO_LPS, Grid, Volume
+from pleura.imaging.volume import RAS_TO_LPS, SQUARE_COSINE, Grid, Volume
 
 # Longest first, so that `a.seq.nrrd` has the stem `a`.
 EXTENSIONS = (".seq.nrrd", ".seg.nrrd", ".nii.gz", ".nrrd", ".nii", ".mha")
@@ -30,6 +30,7 @@ MAX_FILE_VOXELS = 1024**3
 _MAX_HEADER_BYTES = 1 << 20
 _MM_PER_NIFTI_UNIT = {"meter": 1000.0, "micron": 0.001}
 _NIFTI_COMMENT = 6
+_NIFTI_SCANNER = 1
 _NRRD_SPACES = {
     "right-anterior-superior": "ras",
     "left-anterior-superior": "las",
@@ -47,16 +48,21 @@ _DETACHED = "its voxels are kept in another file; save it as a single file"
 
 
 @dataclass(frozen=True)
-class Header:
-    """What a file says of itself. `notes` are NRRD's fields, or the `key:=value` lines of a NIfTI comment."""
+class ImageHeader:
+    """What a file says of itself.
+
+    `notes` are the fields of an NRRD or MetaImage header, or the `key:=value` lines of a NIfTI comment.
+    `sform_only` marks a NIfTI file without a qform, which ITK and Slicer never write.
+    """
 
     grid: Grid
     phase_count: int
     notes: Mapping[str, Any] = field(default_factory=dict)
+    sform_only: bool = False
 
 
 # A header, and a function that reads the phases in order.
-_Opened = tuple[Header, Callable[[], Iterable[np.ndarray]]]
+_Opened = tuple[ImageHeader, Callable[[], Iterable[np.ndarray]]]
 
 
 def extension_of(name: str) -> str | None:
@@ -68,7 +74,7 @@ def stem_of(name: str) -> str:
     return name[: len(name) - len(extension_of(name) or "")]
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> ImageHeader:
     with _opened(path) as (header, _):
         return header
 
@@ -141,7 +147,7 @@ def _opened(path: Path) -> Iterator[_Opened]:
         raise PleuraError(f"Cannot read {path.name}: {cause.splitlines()[-1].rstrip('.')}.") from error
 
 
-def _check_size(header: Header) -> None:
+def _check_size(header: ImageHeader) -> None:
     voxels = math.prod(header.grid.shape)
     if header.phase_count < 1:
         raise ValueError("it holds no image")
@@ -168,11 +174,9 @@ def _open_nifti(path: Path) -> Iterator[_Opened]:
             raise ValueError(_NO_ORIENTATION)
         if header.get_data_dtype().kind not in "iuf" or math.prod(image.shape[4:]) > 1:
             raise ValueError(_NOT_GREY)
-        affine = image.affine.copy()
-        affine[:3] *= _MM_PER_NIFTI_UNIT.get(header.get_xyzt_units()[0], 1.0)
         comments = b"\n".join(e.content for e in header.extensions if e.get_code() == _NIFTI_COMMENT)
         notes = dict(re.findall(r"^(\w+):=([^\n\0]*)", comments.decode("latin-1"), re.MULTILINE))
-        grid = Grid(tuple(int(size) for size in image.shape[:3]), affine)
+        grid = _nifti_grid(header, path)
 
         def read_voxels() -> Iterator[np.ndarray]:
             stored = image.dataobj.reshape((*grid.shape, -1))
@@ -180,14 +184,65 @@ def _open_nifti(path: Path) -> Iterator[_Opened]:
                 array = stored[..., index]
                 yield array if (stored.slope, stored.inter) == (1, 0) else array.astype(np.float32)
 
-        yield Header(grid, int(math.prod(image.shape[3:])), notes), read_voxels
+        yield ImageHeader(grid, int(math.prod(image.shape[3:])), notes, not header["qform_code"]), read_voxels
+
+
+def _nifti_grid(header: Any, path: Path) -> Grid:
+    """The grid that Slicer shows. A header has room for two geometries, the sform and the qform."""
+    shape = tuple(int(size) for size in header.get_data_shape()[:3])
+    to_mm = np.diag([_MM_PER_NIFTI_UNIT.get(header.get_xyzt_units()[0], 1.0)] * 3 + [1])
+    stated = Grid(shape, to_mm @ header.get_best_affine())
+    if not header["sform_code"]:
+        return stated
+    others = []
+    # A qform may be void, and the sform is then all there is.
+    with suppress(PleuraError, ValueError, nibabel.spatialimages.HeaderDataError):
+        # ITK takes an sform's directions, but the voxel size from pixdim.
+        resized = Grid(shape, stated.affine * [*(to_mm[0, 0] * header["pixdim"][1:4] / stated.spacing), 1])
+        others = [] if resized.matches(stated) else [resized.affine]
+        qform = Grid(shape, to_mm @ header.get_qform()) if header["qform_code"] else stated
+        if not qform.matches(stated):
+            is_plain = header["sform_code"] == _NIFTI_SCANNER and stated.skew < SQUARE_COSINE
+            if not is_plain and _itk_reads(path, qform):
+                return Grid(shape, qform.affine, (stated.affine, stated.squared().affine))
+            others.append(qform.affine)
+    return Grid(shape, stated.affine, tuple(others)).squared()
+
+
+def _itk_reads(path: Path, grid: Grid) -> bool:
+    """Whether ITK puts a NIfTI file on this grid. Its choice between the two forms follows no simple rule."""
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NiftiImageIO")
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError:
+        return False
+    return Grid(grid.shape, _itk_affine(reader)).matches(grid)
+
+
+def _itk_affine(reader: Any) -> np.ndarray:
+    count = min(reader.GetDimension(), 3)
+    steps = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
+    affine = np.eye(4)
+    affine[:count, :count], affine[:count, 3] = steps[:count, :count], reader.GetOrigin()[:count]
+    return RAS_TO_LPS @ affine
+
+
+def segment_prefixes(notes: Mapping[str, Any]) -> list[str]:
+    """`Segment0`, `Segment1` and so on, if the header is that of a Slicer segmentation."""
+    numbers = [int(match[1]) for key in notes if (match := re.fullmatch(r"Segment(\d+)_Name", key))]
+    return [f"Segment{number}" for number in sorted(numbers)]
 
 
 @contextmanager
 def _open_nrrd(path: Path) -> Iterator[_Opened]:
     with path.open("rb") as stream:
         start = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
-        fields = nrrd.read_header(start)
+        # Slicer writes names in UTF-8. Given bytes, pynrrd would drop every letter outside ASCII.
+        fields = nrrd.read_header(line.decode("utf-8", "backslashreplace") for line in start)
         stream.seek(start.tell())
         if "data file" in fields or "datafile" in fields:
             raise ValueError(_DETACHED)
@@ -202,7 +257,7 @@ def _open_nrrd(path: Path) -> Iterator[_Opened]:
             raw = io.BytesIO(decompress(stream).read(8 * math.prod(sizes)))
             return _phases_first(nrrd.read_data({**fields, "encoding": "raw"}, raw).transpose(axes))
 
-        yield Header(Grid(tuple(sizes[:3]), affine), math.prod(sizes[3:]), fields), read_voxels
+        yield ImageHeader(Grid(tuple(sizes[:3]), affine).squared(), math.prod(sizes[3:]), fields), read_voxels
 
 
 def _nrrd_geometry(fields: Mapping[str, Any]) -> tuple[np.ndarray, list[int]]:
@@ -216,7 +271,9 @@ def _nrrd_geometry(fields: Mapping[str, Any]) -> tuple[np.ndarray, list[int]]:
     others = [axis for axis in range(len(directions)) if axis not in spatial]
     if len(spatial) != 3 or len(others) > 1:
         raise ValueError("it is not a 3D image or a series of 3D images")
-    if any(re.search("color|vector|complex|matrix", kind) for kind in fields.get("kinds", [])):
+    # ITK saves the layers of a segmentation as the components of a vector or a colour.
+    kinds = [] if segment_prefixes(fields) else fields.get("kinds", [])
+    if any(re.search("color|vector|complex|matrix", kind) for kind in kinds):
         raise ValueError(_NOT_GREY)
     affine = np.eye(4)
     affine[:3, :3] = directions[spatial].T
@@ -237,16 +294,19 @@ def _open_mha(path: Path) -> Iterator[_Opened]:
     reader.SetImageIO("MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    if reader.GetNumberOfComponents() > 1:
+    notes = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    sizes, layers = reader.GetSize(), reader.GetNumberOfComponents()
+    if layers > 1 and (len(sizes) > 3 or not segment_prefixes(notes)):
         raise ValueError(_NOT_GREY)
-    sizes = reader.GetSize()
     if len(sizes) not in (3, 4):
         raise ValueError("it is not a 3D image or a series of 3D images")
-    affine = np.eye(4)
-    affine[:3, :3] = (np.reshape(reader.GetDirection(), (len(sizes), -1)) * reader.GetSpacing())[:3, :3]
-    affine[:3, 3] = reader.GetOrigin()[:3]
-    header = Header(Grid(sizes[:3], RAS_TO_LPS @ affine), math.prod(sizes[3:]))
-    yield header, lambda: _phases_first(sitk.GetArrayFromImage(reader.Execute()).T)
+
+    def read_voxels() -> np.ndarray:
+        array = sitk.GetArrayFromImage(reader.Execute()).T
+        return array if layers > 1 else _phases_first(array)
+
+    grid = Grid(sizes[:3], _itk_affine(reader)).squared()
+    yield ImageHeader(grid, layers * math.prod(sizes[3:]), notes), read_voxels
 
 
 def _phases_first(array: np.ndarray) -> np.ndarray:

@@ -4,18 +4,28 @@ A flat map has no value for absent organs or the unreadable region, so Pleura no
 """
 
 import base64
-import re
+import math
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.imaging.formats import extension_of, read_header, read_phases, write_phases, write_volume
+from pleura.imaging.formats import (
+    ImageHeader,
+    extension_of,
+    read_header,
+    read_phases,
+    segment_prefixes,
+    write_phases,
+    write_volume,
+)
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.placement import Placement, grid_difference, place
 from pleura.imaging.segments import (
     UNREADABLE,
     Segment,
@@ -26,7 +36,7 @@ from pleura.imaging.segments import (
     with_holes_filled,
 )
 from pleura.imaging.terminology import slicer_tags
-from pleura.imaging.volume import GRID_TOLERANCE, Grid, Volume
+from pleura.imaging.volume import Grid, Volume
 
 _ABSENT_NOTE = "pleura_absent"
 _UNREADABLE_NOTE = "pleura_unreadable"
@@ -36,19 +46,28 @@ _MOST_LAYER_TO_IMAGE = 4
 _UNREADABLE_COLOUR = (128, 128, 128)
 
 
+class SlicerSegment(NamedTuple):
+    """A segment as the header of a `.seg.nrrd` describes it. `tags` hold its terminology."""
+
+    name: str
+    layer: int
+    value: int
+    tags: str
+
+
 def read_label(
     path: Path, grid: Grid, names: Mapping[int, str] | None = None, *, ignore_unknown: bool = False
 ) -> Label:
-    """Read a label of the image whose grid is `grid`; it may be stored in another axis order.
+    """Read a label of the image whose grid is `grid`; it may be stored in another axis order, or cropped.
 
     Segments are mapped by the names in a `.seg.nrrd`, else by `names` (value -> name), else by our numbering.
     `ignore_unknown` leaves out segments with other names, which are otherwise refused.
     """
     path = Path(path)
-    notes = read_header(path).notes
-    layered = bool(_segment_prefixes(notes))
+    header = read_header(path)
+    layered = bool(segment_prefixes(header.notes))
     if not layered and not names:
-        return _read_numbered(path, grid, notes)
+        return _read_numbered(path, grid, header)
     segments = read_segments(path, grid, names or {})
     label = label_from_segments(segments, grid, ignore_unknown=ignore_unknown)
     if not layered:
@@ -59,26 +78,31 @@ def read_label(
 def read_segments(path: Path, grid: Grid, names: Mapping[int, str]) -> list[Segment]:
     """The named masks in a file, in its own order, on `grid`."""
     header = read_header(path)
-    notes = header.notes
-    prefixes = _segment_prefixes(notes)
-    if max(len(prefixes), len(names)) > _MAX_SEGMENTS:
+    if len(names) > _MAX_SEGMENTS:
         raise PleuraError(f"{path.name} has more than {_MAX_SEGMENTS} segments.")
-    if not prefixes:
-        flat = _read_flat(path, grid)
-        if unnamed := [v for v in range(1, flat.max() + 1) if v not in names and (flat == v).any()]:
-            raise PleuraError(
-                f"{path.name} holds the value {unnamed[0]}, which no segment name was given for."
-            )
-        return [Segment(name, flat == value) for value, name in sorted(names.items()) if value > 0]
-    if np.prod(header.grid.shape) > _MOST_LAYER_TO_IMAGE * np.prod(grid.shape):
-        raise _on_another_grid(path, header.grid, grid)
-    layers = [_place_layer(layer, grid, path) for layer in read_phases(path, first=_MAX_SEGMENTS)]
+    if segments := slicer_segments(path, header):
+        layers = read_layers(path, header, grid)
+        return [Segment(segment.name, layers[segment.layer] == segment.value) for segment in segments]
+    flat = _read_flat(path, header, grid)
+    if unnamed := [v for v in range(1, flat.max() + 1) if v not in names and (flat == v).any()]:
+        raise PleuraError(f"{path.name} holds the value {unnamed[0]}, which no segment name was given for.")
+    return [Segment(name, flat == value) for value, name in sorted(names.items()) if value > 0]
+
+
+def slicer_segments(path: Path, header: ImageHeader) -> list[SlicerSegment]:
+    """The segments that a file's header lists; none unless it is a Slicer segmentation."""
+    notes, prefixes = header.notes, segment_prefixes(header.notes)
+    if len(prefixes) > _MAX_SEGMENTS:
+        raise PleuraError(f"{path.name} has more than {_MAX_SEGMENTS} segments.")
+    layers = range(min(header.phase_count, _MAX_SEGMENTS))
     try:
         return [
             # Before Slicer 4.11 each segment had a layer to itself, with the value 1.
-            Segment(
-                notes[f"{prefix}_Name"],
-                layers[int(notes.get(f"{prefix}_Layer", index))] == int(notes.get(f"{prefix}_LabelValue", 1)),
+            SlicerSegment(
+                name=notes[f"{prefix}_Name"],
+                layer=layers[int(notes.get(f"{prefix}_Layer", index))],
+                value=int(notes.get(f"{prefix}_LabelValue", 1)),
+                tags=notes.get(f"{prefix}_Tags", ""),
             )
             for index, prefix in enumerate(prefixes)
         ]
@@ -86,28 +110,65 @@ def read_segments(path: Path, grid: Grid, names: Mapping[int, str]) -> list[Segm
         raise PleuraError(f"Cannot read {path.name}: its segments do not match its layers.") from error
 
 
+def read_layers(path: Path, header: ImageHeader, grid: Grid) -> list[np.ndarray]:
+    """The layers of a Slicer segmentation on `grid`. Their empty margins may reach outside the image."""
+    if np.prod(header.grid.shape) > _MOST_LAYER_TO_IMAGE * np.prod(grid.shape):
+        raise _on_another_grid(path, header.grid, grid)
+    layers = [layer.array for layer in read_phases(path, first=_MAX_SEGMENTS)]
+    if not any(layer.any() for layer in layers):
+        return [np.zeros(grid.shape, np.uint8)] * len(layers)
+    if placement := placement_of(header, grid):
+        with suppress(PleuraError):
+            return list(map(placement.put, layers))
+    raise _on_another_grid(path, header.grid, grid)
+
+
+def placement_of(header: ImageHeader, grid: Grid) -> Placement | None:
+    """Where a mask file lies on its image, if on its voxels at all."""
+    by_others = header.sform_only or _ABSENT_NOTE in header.notes
+    return place(header.grid, grid, may_be_from_slicer=not by_others)
+
+
+def whole_numbers(array: np.ndarray) -> np.ndarray | None:
+    """The values of a label map as integers; None if they are fractions.
+
+    nibabel stores floats under an integer header by scaling them, in as few as 255 steps, so 1 may be read
+    as 0.996.
+    """
+    if array.dtype.kind != "f":
+        return array
+    rounded = array.round()
+    largest = float(np.abs(rounded).max())
+    if largest >= 2**31 or np.abs(array - rounded).max() > min(largest / 250, 0.3):
+        return None
+    return rounded.astype(np.int32)
+
+
 def written_by_pleura(path: Path) -> bool:
     return _ABSENT_NOTE in read_header(path).notes
 
 
-def write_label(label: Label, path: Path, *, skin_layer: bool = True) -> None:
+def write_label(
+    label: Label, path: Path, *, skin_layer: bool = True, notes: Mapping[str, str] | None = None
+) -> None:
     """Write a layered, named segmentation if the name ends in `.seg.nrrd`, else a flat map.
 
     Without `skin_layer` the segmentation is a flat map too, for programs that know no layers.
+    `notes`, each one line of ASCII, go into the header.
     """
     path = Path(path)
     if extension_of(path.name) == ".seg.nrrd":
-        _write_segmentation(label, path, skin_layer)
+        _write_segmentation(label, path, skin_layer, notes or {})
         return
-    notes = {_ABSENT_NOTE: " ".join(organ.key for organ in sorted(label.absent)) or "none"}
+    notes = {_ABSENT_NOTE: " ".join(organ.key for organ in sorted(label.absent)) or "none", **(notes or {})}
     if label.unreadable is not None:
         bits = np.packbits(label.flat.with_array(label.unreadable).canonical().array)
         notes[_UNREADABLE_NOTE] = base64.b64encode(zlib.compress(bits.tobytes())).decode()
     write_volume(label.flat.with_array(label.flat.array.astype(np.uint8, copy=False)), path, notes=notes)
 
 
-def _read_numbered(path: Path, grid: Grid, notes: Mapping[str, Any]) -> Label:
-    flat = Volume(_read_flat(path, grid), grid.affine)
+def _read_numbered(path: Path, grid: Grid, header: ImageHeader) -> Label:
+    flat, notes = Volume(_read_flat(path, header, grid), grid.affine), header.notes
     try:
         if flat.array.max() > len(Organ):
             raise PleuraError(f"it holds the value {flat.array.max()}")
@@ -123,71 +184,54 @@ def _read_numbered(path: Path, grid: Grid, notes: Mapping[str, Any]) -> Label:
     absent = {organ for organ in map(organ_named, notes[_ABSENT_NOTE].split()) if organ}
     # Another program may have kept the header while it traced such an organ.
     absent = {organ for organ in absent if not (flat.array == organ.value).any()}
-    return Label(flat, frozenset(absent), _noted_unreadable(notes, grid, path))
+    return Label(flat, frozenset(absent), _noted_unreadable(path, header, grid))
 
 
-def _noted_unreadable(notes: Mapping[str, Any], grid: Grid, path: Path) -> np.ndarray | None:
-    if _UNREADABLE_NOTE not in notes:
+def _noted_unreadable(path: Path, header: ImageHeader, grid: Grid) -> np.ndarray | None:
+    if _UNREADABLE_NOTE not in header.notes:
         return None
-    canonical = grid.canonical()
-    count = int(np.prod(grid.shape))
     try:
-        bits = zlib.decompressobj().decompress(base64.b64decode(notes[_UNREADABLE_NOTE]), count // 8 + 1)
-        mask = np.unpackbits(np.frombuffer(bits, np.uint8))[:count].reshape(canonical.shape)
+        packed = base64.b64decode(header.notes[_UNREADABLE_NOTE])
+        bits = np.frombuffer(
+            zlib.decompressobj().decompress(packed, math.prod(grid.shape) // 8 + 2), np.uint8
+        )
+        # A program that crops the file keeps the note, which then still covers the whole image.
+        noted = header.grid if len(bits) == math.ceil(math.prod(header.grid.shape) / 8) else grid
+        canonical = noted.canonical()
+        mask = np.unpackbits(bits)[: math.prod(noted.shape)].reshape(canonical.shape).astype(bool)
     except (ValueError, zlib.error) as error:
         raise PleuraError(
             f"Cannot read {path.name}: its note of the unreadable region is damaged."
         ) from error
-    return Volume(mask.astype(bool), canonical.affine).on(grid).array
+    mask = Volume(mask, canonical.affine).on(noted).array
+    return mask if noted is grid else _placement_inside(path, header, grid).put(mask)
 
 
-def _read_flat(path: Path, grid: Grid) -> np.ndarray:
-    header = read_header(path)
+def _read_flat(path: Path, header: ImageHeader, grid: Grid) -> np.ndarray:
     if header.phase_count != 1:
         raise PleuraError(f"{path.name} holds {header.phase_count} volumes, where one label map is expected.")
-    if not header.grid.has_voxels_of(grid):
-        raise _on_another_grid(path, header.grid, grid)
-    [volume] = read_phases(path)
-    with np.errstate(invalid="ignore"):
-        flat = volume.array.astype(np.uint8, copy=False)
-    if flat is not volume.array and not np.array_equal(flat, volume.array):
+    placement = _placement_inside(path, header, grid)
+    values = whole_numbers(read_phases(path)[0].array)
+    if values is None or (values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255):
         raise PleuraError(f"{path.name} is not a label map: its values are not whole numbers from 0 to 255.")
-    return volume.with_array(flat).on(grid).array
+    return placement.put(values.astype(np.uint8, copy=False))
 
 
-def _place_layer(layer: Volume, grid: Grid, path: Path) -> np.ndarray:
-    """Slicer may crop a layer to its segments; it must still lie on the image's voxels."""
-    if not layer.array.any():
-        return np.zeros(grid.shape, np.uint8)
-    placed = layer.on(grid).array
-    corners = np.vstack([np.zeros(3), np.diag(np.maximum(np.array(layer.array.shape) - 1, 1))])
-    indices = grid.to_index(layer.grid.to_world(corners))
-    same_voxels = np.isclose(layer.grid.voxel_ml, grid.voxel_ml, rtol=GRID_TOLERANCE)
-    aligned = same_voxels and np.abs(indices - indices.round()).max() < GRID_TOLERANCE
-    if not aligned or np.count_nonzero(placed) != np.count_nonzero(layer.array):
-        raise _on_another_grid(path, layer.grid, grid)
-    return placed
+def _placement_inside(path: Path, header: ImageHeader, grid: Grid) -> Placement:
+    placement = placement_of(header, grid)
+    if placement is None or not placement.is_inside:
+        raise _on_another_grid(path, header.grid, grid)
+    return placement
 
 
 def _on_another_grid(path: Path, found: Grid, wanted: Grid) -> PleuraError:
-    def describe(grid: Grid) -> str:
-        grid = grid.canonical()
-        spacing = "x".join(f"{size:.3g}" for size in grid.spacing)
-        corner = ", ".join(f"{position:.1f}" for position in grid.affine[:3, 3])
-        return f"{'x'.join(map(str, grid.shape))} voxels of {spacing} mm from RAS ({corner})"
-
     return PleuraError(
-        f"{path.name} lies on another grid than its image: {describe(found)}, against {describe(wanted)}. "
+        f"{path.name} lies on another grid than its image: {grid_difference(found, wanted)}. "
         "Check that it was drawn on this image."
     )
 
 
-def _segment_prefixes(notes: Mapping[str, Any]) -> list[str]:
-    numbers = [int(match[1]) for key in notes if (match := re.fullmatch(r"Segment(\d+)_Name", key))]
-    return [f"Segment{number}" for number in sorted(numbers)]
-
-
-def _write_segmentation(label: Label, path: Path, skin_layer: bool) -> None:
+def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: Mapping[str, str]) -> None:
     """On layers of their own, the skin and the unreadable region are not damaged by painting an organ."""
     flat = label.flat.array
     layers = [label.mask(Organ.SKIN), flat * (flat > Organ.SKIN.value)] if skin_layer else [flat]
@@ -205,6 +249,7 @@ def _write_segmentation(label: Label, path: Path, skin_layer: bool) -> None:
         "Segmentation_MasterRepresentation": "Binary labelmap",
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+        **own_notes,
     }
     # A segmentation without segments could not be told from a stack of images.
     for number, (name, colour, layer, value) in enumerate(segments or [("skin", Organ.SKIN.colour, 0, 1)]):

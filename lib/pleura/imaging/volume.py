@@ -17,14 +17,21 @@ from pleura.errors import PleuraError
 # Of a voxel: well above the rounding of file headers, well below a visible shift.
 GRID_TOLERANCE = 0.02
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# Cosines between two axes. ITK takes an sform only below 1e-4; above one degree a shear is no rounding error.
+SQUARE_COSINE = 5e-5
+_SHEARED_COSINE = 0.0175
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Where the voxels of a 3D image lie."""
+    """Where the voxels of a 3D image lie.
+
+    `other_affines` say where other programs put the same array, if the file's header allows several readings.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
+    other_affines: tuple[np.ndarray, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or min(self.shape) < 1:
@@ -35,6 +42,25 @@ class Grid:
     @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def skew(self) -> float:
+        """The largest cosine between two axes: 0 if they are square."""
+        cosines = self.affine[:3, :3] / self.spacing
+        return float(np.abs(cosines.T @ cosines - np.eye(3)).max())
+
+    def squared(self) -> Grid:
+        """With axes that are off square by under a degree at right angles, as ITK and Slicer need them.
+
+        The reading that is not taken joins `other_affines`.
+        """
+        if self.skew < SQUARE_COSINE:
+            return self
+        left, _, right = np.linalg.svd(self.affine[:3, :3] / self.spacing)
+        square = self.affine.astype(float)
+        square[:3, :3] = left @ right * self.spacing
+        taken, other = (square, self.affine) if self.skew < _SHEARED_COSINE else (self.affine, square)
+        return Grid(self.shape, taken, (other, *self.other_affines))
 
     @property
     def voxel_ml(self) -> float:
