@@ -12,7 +12,7 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.skin import skin_levels
-from pleura.motion import lattice, sources, tissue
+from pleura.motion import lattice, neighbours, tissue
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
 from pleura.motion.propagation import propagate
@@ -81,11 +81,11 @@ def cut_out(label, region):
 
 
 def test_the_shorter_way_round_and_the_weights_of_both_sides():
-    assert [sources.previous(phase, 1, 6) for phase in (2, 3, 4, 5, 0)] == [1, 2, 3, 0, 1]
-    assert sources.nearest(7, [0, 5], 8) == 0
-    assert sources.weights(1, [0, 4, 6], 8) == {0: 0.75, 4: 0.25}
-    assert sources.weights(7, [1, 6], 8) == pytest.approx({6: 2 / 3, 1: 1 / 3})
-    assert sources.weights(3, [1], 8) == {1: 1}
+    assert [neighbours.previous(phase, 1, 6) for phase in (2, 3, 4, 5, 0)] == [1, 2, 3, 0, 1]
+    assert neighbours.nearest(7, [0, 5], 8) == 0
+    assert neighbours.weights(1, [0, 4, 6], 8) == {0: 0.75, 4: 0.25}
+    assert neighbours.weights(7, [1, 6], 8) == pytest.approx({6: 2 / 3, 1: 1 / 3})
+    assert neighbours.weights(3, [1], 8) == {1: 1}
 
 
 def test_every_organ_is_carried_round_the_cycle_nearest_first(cycle):
@@ -234,7 +234,7 @@ def test_a_lungs_volume_follows_the_motion_to_a_part_of_a_slice(seed):
         for factors in (stretch, 1 / stretch)
     )
     emptied, filled = lung.carried(back), lung.carried(onward)
-    assert tissue.emptied_ml(lung, emptied, onward) == pytest.approx(
+    assert tissue.emptied_ml(lung, tissue.volume_ratios(onward, emptied.grid), onward) == pytest.approx(
         lung.volume_ml * stretch.prod(), rel=1e-3
     )
     volume_ml = tissue.filled_ml(lung, filled, onward)

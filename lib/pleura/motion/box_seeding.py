@@ -9,8 +9,9 @@ import numpy as np
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
-from pleura.motion import sources
+from pleura.motion import neighbours
 from pleura.motion.cycle import Cycle
+from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
 
@@ -21,13 +22,11 @@ class BoxSeeding:
         self._segmenter, self._cycle, self._seeds = segmenter, cycle, seeds
         self._corners: dict[tuple[int, Organ], np.ndarray] = {}
 
-    def predict(
-        self, phase: int, origins: Mapping[Organ, Collection[int]]
-    ) -> tuple[Label, Mapping[Organ, float]]:
-        """The organs of `origins`, which gives the seeds that trace each, and their confidences."""
+    def predict(self, phase: int, origins: Mapping[Organ, Collection[int]]) -> Prediction:
+        """The organs of `origins`, which gives the seeds that trace each."""
         count, grid = self._cycle.count, self._cycle.grid(phase)
         behind = {
-            organ: sources.previous(phase, sources.nearest(phase, seeds, count), count)
+            organ: neighbours.previous(phase, neighbours.nearest(phase, seeds, count), count)
             for organ, seeds in origins.items()
         }
         for neighbour in set(behind.values()):
@@ -39,7 +38,7 @@ class BoxSeeding:
         # An organ lost in one phase is looked for again in the next, in its last box.
         corners |= {organ: box.to_world(grid) for organ, box in tight_boxes(prediction.label).items()}
         self._corners |= {(phase, organ): corners[organ] for organ in origins}
-        return prediction.label, prediction.confidence
+        return prediction
 
     def unreadable(self, phase: int, seed: int) -> np.ndarray | None:
         return self._seeds[seed].on(self._cycle.image(phase).grid).unreadable

@@ -12,20 +12,23 @@ import numpy as np
 
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.overlap import dice
 from pleura.imaging.volume import Volume
-from pleura.motion import sources, tissue
-from pleura.motion.confidence import Signs
+from pleura.motion import neighbours, tissue
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
-from pleura.motion.second_opinion import Record, agreement, revised
+from pleura.motion.network_correction import SeedOutput, agreement, corrected
 from pleura.motion.surface import Surface, flattened
 from pleura.motion.tracing import Tracing
 from pleura.segmentation.delineation import Outline
+from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
 # The field that starts from the fuller lung measures a breath better than the opposite one. So a lung that
 # shrinks to this part of its volume is pushed from the seed's grid instead of pulled.
 EMPTIED_TO = 0.95
+ROUND_TRIP_MARGIN_MM = 10.0
+ROUND_TRIP_SAMPLE_MM = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class _Side:
     """What one seed gives a phase. `pulled` owes nothing to `back`, which can therefore check it."""
 
     tracing: Tracing
-    records: Mapping[Organ, Record]
+    outputs: Mapping[Organ, SeedOutput]
     motion: Displacement
     back: Displacement
     pulled: Mapping[Organ, Surface]
@@ -44,15 +47,13 @@ class _Side:
 class Carrying:
     def __init__(self, segmenter: Segmenter, cycle: Cycle, seeds: Mapping[int, Label]) -> None:
         self._segmenter, self._cycle, self._seeds = segmenter, cycle, seeds
-        self._studied: dict[int, tuple[Tracing, dict[Organ, Record]]] = {}
+        self._studied: dict[int, tuple[Tracing, dict[Organ, SeedOutput]]] = {}
 
-    def predict(
-        self, phase: int, origins: Mapping[Organ, Collection[int]]
-    ) -> tuple[Label, Mapping[Organ, float]]:
-        """The organs of `origins`, which gives the seeds that trace each, and their confidences."""
+    def predict(self, phase: int, origins: Mapping[Organ, Collection[int]]) -> Prediction:
+        """The organs of `origins`, which gives the seeds that trace each."""
         image = self._cycle.image(phase)
         weights = {
-            organ: sources.weights(phase, seeds, self._cycle.count) for organ, seeds in origins.items()
+            organ: neighbours.weights(phase, seeds, self._cycle.count) for organ, seeds in origins.items()
         }
         sides = {seed: self._side(phase, seed) for seed in set().union(*weights.values())}
         scan = self._segmenter.prepare(image)
@@ -62,7 +63,7 @@ class Carrying:
                 (sides[seed], share) for seed, share in shares.items() if organ in sides[seed].moved
             ]:
                 surfaces[organ], confidence[organ] = self._combine(scan, organ, parts)
-        return flattened(surfaces, scan.grid).on(image.grid), confidence
+        return Prediction(flattened(surfaces, scan.grid).on(image.grid), {}, confidence)
 
     def unreadable(self, phase: int, seed: int) -> np.ndarray | None:
         label = self._seeds[seed].on(self._cycle.grid(seed))
@@ -79,12 +80,12 @@ class Carrying:
         agreed, confidence = agreement(outline, surface), 0.0
         for side, share in parts:
             traced = side.tracing.surfaces[organ]
-            lost = side.records[organ].dice - agreed if organ in side.records else 0
-            confidence += share * Signs.of(organ, traced, side.pulled[organ], side.back, lost).expected_dice
+            lost = side.outputs[organ].dice - agreed if organ in side.outputs else 0
+            confidence += share * _expected_dice(organ, traced, side.pulled[organ], side.back, lost)
             part_count = max(part_count, traced.part_count)
         if outline:
-            records = [(side.records[organ], side.motion, share / total) for side, share in parts]
-            surface = revised(surface, outline, records)
+            outputs = [(side.outputs[organ], side.motion, share / total) for side, share in parts]
+            surface = corrected(surface, outline, outputs)
         if organ in LUNGS:
             volume_ml = sum(share * side.lung_ml[organ] for side, share in parts) / total
             # The count of voxels and the field's own measure err in different ways.
@@ -93,32 +94,33 @@ class Carrying:
 
     def _side(self, phase: int, seed: int) -> _Side:
         motion = self._cycle.motion(phase, seed)
-        tracing, records = self._study(seed)
+        tracing, outputs = self._study(seed)
         pulled, traced = tracing.carried(motion), tracing.surfaces
         lungs = [lung for lung in LUNGS if lung in pulled]
         emptied = [lung for lung in lungs if pulled[lung].volume_ml < EMPTIED_TO * traced[lung].volume_ml]
         back = self._cycle.motion(seed, phase) if emptied else self._cycle.rough_motion(seed, phase)
+        ratios = tissue.volume_ratios(back, motion.grid) if emptied else None
         moved, lung_ml = dict(pulled), {}
         for organ, carried in pulled.items():
-            if organ in emptied:
+            if ratios is not None and organ in emptied:
                 moved[organ] = carried.redrawn_from(traced[organ], back)
-                lung_ml[organ] = tissue.emptied_ml(traced[organ], carried, back)
+                lung_ml[organ] = tissue.emptied_ml(traced[organ], ratios, back)
             elif organ in LUNGS:
                 lung_ml[organ] = tissue.filled_ml(traced[organ], carried, motion)
             elif organ is not Organ.SKIN:
                 moved[organ] = tissue.held_solid(carried, traced[organ], motion)
-        return _Side(tracing, records, motion, back, pulled, moved, lung_ml)
+        return _Side(tracing, outputs, motion, back, pulled, moved, lung_ml)
 
-    def _study(self, seed: int) -> tuple[Tracing, dict[Organ, Record]]:
+    def _study(self, seed: int) -> tuple[Tracing, dict[Organ, SeedOutput]]:
         if seed not in self._studied:
             scan = self._segmenter.prepare(self._cycle.image(seed))
             tracing = Tracing(self._seeds[seed].on(scan.grid))
-            records: dict[Organ, Record] = {
-                organ: Record.of(self._outline(scan, organ, traced), traced)
+            outputs: dict[Organ, SeedOutput] = {
+                organ: SeedOutput.of(self._outline(scan, organ, traced), traced)
                 for organ, traced in tracing.surfaces.items()
                 if organ is not Organ.SKIN
             }
-            self._studied[seed] = tracing, records
+            self._studied[seed] = tracing, outputs
         return self._studied[seed]
 
     def _outline(self, scan: Volume, organ: Organ, guide: Surface) -> Outline | None:
@@ -126,3 +128,27 @@ class Carrying:
         if organ is Organ.SKIN or not guide.tight_box:
             return None
         return self._segmenter.delineate(scan, {organ: guide.tight_box}, {organ: guide.mask()}).get(organ)
+
+
+def _expected_dice(organ: Organ, seed: Surface, carried: Surface, back: Displacement, lost: float) -> float:
+    """1 less three signs of error. `lost` is ABCNet's Dice with the seed less that with the carried mask."""
+    return max(1 - _round_trip(seed, carried, back) - max(lost, 0) - _volume_drift(organ, seed, carried), 0)
+
+
+def _round_trip(seed: Surface, carried: Surface, back: Displacement) -> float:
+    """The mask is carried back by a registration of its own, which makes other mistakes."""
+    spacing = seed.grid.spacing
+    box = seed.box.enlarged(np.ceil(ROUND_TRIP_MARGIN_MM / spacing)).clipped(seed.grid.shape)
+    strides = (ROUND_TRIP_SAMPLE_MM // spacing).clip(1).astype(int)
+    region = tuple(
+        slice(part.start, part.stop, stride) for part, stride in zip(box.slices, strides, strict=True)
+    )
+    began = seed.over(box)[:: strides[0], :: strides[1], :: strides[2]]
+    return 1 - dice(began > 0, carried.pulled(back, region) > 0)
+
+
+def _volume_drift(organ: Organ, seed: Surface, carried: Surface) -> float:
+    """The least error that explains a change in volume, for a solid organ that is wholly in view."""
+    if organ in LUNGS or organ is Organ.SKIN or seed.leaves_view or carried.leaves_view:
+        return 0.0
+    return abs(seed.volume_ml - carried.volume_ml) / (seed.volume_ml + carried.volume_ml)

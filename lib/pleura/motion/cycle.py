@@ -12,6 +12,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
+from pleura.motion.likeness import Likeness, likeness
 from pleura.motion.registration import LEVELS, pyramid_of, register
 
 # A phase and the seeds on either side of it, with one to spare.
@@ -32,6 +33,7 @@ class Cycle:
         self.image = lru_cache(PHASES_KEPT)(lambda phase: read(phases[phase]))
         self.motion = lru_cache(MOTIONS_KEPT)(self._motion)
         self.rough_motion = lru_cache(MOTIONS_KEPT)(self._rough_motion)
+        self.likeness = lru_cache(MOTIONS_KEPT)(self._likeness)
         self._pyramid = lru_cache(PHASES_KEPT)(lambda phase: pyramid_of(self.image(phase)))
 
     def grid(self, phase: int) -> Grid:
@@ -46,6 +48,9 @@ class Cycle:
                 "Check that they are phases of one scan."
             )
         return register(self._pyramid(phase), self._pyramid(other))
+
+    def _likeness(self, phase: int, other: int) -> Likeness:
+        return likeness(self._pyramid(phase), self._pyramid(other))
 
     def _rough_motion(self, phase: int, other: int) -> Displacement:
         return register(self._pyramid(phase), self._pyramid(other), LEVELS[:-1])

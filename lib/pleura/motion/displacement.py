@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pleura.files import replacing
 from pleura.imaging.boxes import Box
-from pleura.imaging.volume import RAS_TO_LPS, Grid, Volume
+from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 
 # Far finer than registration is accurate; the rounding makes the files several times smaller.
@@ -72,13 +72,15 @@ class Displacement:
 
 
 def write_field(displacement: Displacement, grid: Grid, path: Path) -> None:
-    """Write an ITK displacement field (LPS mm) on the phase's own `grid`, whatever its axis order."""
-    dense = lattice.resized(lattice.transformed(displacement.vectors, RAS_TO_LPS), displacement.grid.shape)
+    """Write a displacement field on the phase's own `grid`, whatever its axis order.
+
+    NIfTI's displacement intent holds RAS millimetres, which ITK turns into LPS as it reads.
+    """
+    dense = lattice.resized(displacement.vectors, displacement.grid.shape)
     dense = (dense / FIELD_STEP_MM).round() * FIELD_STEP_MM
     components = [Volume(part.numpy(), displacement.grid.affine).on(grid).array for part in dense]
     field = nibabel.Nifti1Image(np.stack(components, axis=-1)[:, :, :, None], grid.affine)
-    # The intent that ITK itself writes, and whose vectors it reads unchanged.
-    field.header.set_intent("vector")
+    field.header.set_intent("displacement vector")
     field.header.set_xyzt_units("mm")
     field.set_qform(grid.affine, "scanner")
     with replacing(path) as partial:

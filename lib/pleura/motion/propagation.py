@@ -9,15 +9,18 @@ from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.imaging.volume import Volume
-from pleura.motion import sources
+from pleura.motion import neighbours
 from pleura.motion.box_seeding import BoxSeeding, tight_boxes
 from pleura.motion.carrying import Carrying
 from pleura.motion.cycle import Cycle
+from pleura.motion.likeness import Likeness
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
 _METHODS: dict[str, type[Carrying | BoxSeeding]] = {"carry": Carrying, "boxes": BoxSeeding}
 METHODS = tuple(_METHODS)
+DOUBTFUL_FLAG = "its seed may show another body"
+DOUBTFUL_CONFIDENCE = 0.5
 
 
 def propagate(
@@ -43,7 +46,7 @@ def propagate(
             raise PleuraError(f"There is no phase {phase}: the phases run from 0 to {cycle.count - 1}.")
 
     def remoteness(phase: int) -> tuple[int, int]:
-        return min((sources.distance(phase, seed, cycle.count) for seed in seeds), default=0), phase
+        return min((neighbours.distance(phase, seed, cycle.count) for seed in seeds), default=0), phase
 
     def results() -> Iterator[tuple[int, Prediction]]:
         propagation = Propagation(segmenter, cycle, seeds, method)
@@ -76,20 +79,40 @@ class Propagation:
 
         proposals = []
         if origins := {organ: seeds for organ, seeds in tracings.items() if seeds}:
-            proposals.append(self._method.predict(phase, origins))
+            proposals.append(self._propagated(phase, origins))
         if unknown := tuple(organ for organ in tracings if organ not in origins):
-            afresh = self._segmenter.segment(image, organs=unknown)
-            proposals.append((afresh.label, afresh.confidence))
+            proposals.append(self._segmenter.segment(image, organs=unknown))
 
         label, confidence = own, dict.fromkeys(ORGANS, 1.0)
-        for proposal, expected in proposals:
-            label = label.completed_with(proposal) if label.traced else proposal
-            confidence.update(expected)
+        for proposal in proposals:
+            label = label.completed_with(proposal.label) if label.traced else proposal.label
+            confidence.update(proposal.confidence)
         label = replace(label, absent=own.absent | absent, unreadable=own.unreadable)
         if phase not in self._seeds and (marked := self._marking_unreadable()):
-            seed = sources.nearest(phase, marked, self.cycle.count)
+            seed = neighbours.nearest(phase, marked, self.cycle.count)
             label = replace(label, unreadable=self._method.unreadable(phase, seed))
-        return Prediction(label, tight_boxes(label), {organ: confidence[organ] for organ in label.traced})
+        flags = {organ: reasons for proposal in proposals for organ, reasons in proposal.flags.items()}
+        return Prediction(
+            label, tight_boxes(label), {organ: confidence[organ] for organ in label.traced}, flags
+        )
+
+    def _propagated(self, phase: int, origins: Mapping[Organ, Sequence[int]]) -> Prediction:
+        """Refuses seeds that show another body, and flags the organs from those that may."""
+        used = {organ: neighbours.weights(phase, seeds, self.cycle.count) for organ, seeds in origins.items()}
+        likeness = {seed: self.cycle.likeness(phase, seed) for seed in sorted(set().union(*used.values()))}
+        for seed, found in likeness.items():
+            if found is Likeness.DIFFERENT:
+                raise PleuraError(
+                    f"Phases {phase} and {seed} do not show the same body, so no label is propagated between "
+                    "them. Make scans of different people separate subjects, or segment each phase afresh."
+                )
+        prediction = self._method.predict(phase, origins)
+        confidence, flags = dict(prediction.confidence), dict(prediction.flags)
+        for organ in prediction.label.traced:
+            if any(likeness[seed] is Likeness.DOUBTFUL for seed in used[organ]):
+                confidence[organ] = min(confidence[organ], DOUBTFUL_CONFIDENCE)
+                flags[organ] = (*flags.get(organ, ()), DOUBTFUL_FLAG)
+        return replace(prediction, confidence=confidence, flags=flags)
 
     def _tracing(self, organ: Organ) -> list[int]:
         return [seed for seed, label in self._seeds.items() if organ in label.traced]
@@ -105,5 +128,6 @@ class Propagation:
         """Where seeds disagree, the nearest decides."""
         knowing = [seed for seed, label in self._seeds.items() if organ not in label.untraced]
         return (
-            bool(knowing) and organ in self._seeds[sources.nearest(phase, knowing, self.cycle.count)].absent
+            bool(knowing)
+            and organ in self._seeds[neighbours.nearest(phase, knowing, self.cycle.count)].absent
         )

@@ -17,7 +17,7 @@ BRIGHTEST = 2.0
 
 
 class Pyramid:
-    """`contrast[voxel_mm]` lies on that lattice of the image's canonical grid.
+    """`contrast[voxel_mm]` and `brightness[voxel_mm]` lie on that lattice of the image's canonical grid.
 
     Dividing by the local spread lets a faint diaphragm far from the coil count as much as bright fat.
     """
@@ -26,16 +26,22 @@ class Pyramid:
         image = image.canonical()
         self.grid = image.grid
         self.contrast: dict[float, Tensor] = {}
+        self.brightness: dict[float, Tensor] = {}
         values, grid, blur_mm = _scaled(image.array), self.grid, 0.0
         for voxel_mm in sorted(voxel_sizes_mm):
             coarser = lattice.coarsened(self.grid, voxel_mm)
             further_mm = np.sqrt((voxel_mm / 2) ** 2 - blur_mm**2)
             values = lattice.smoothed(values, further_mm / grid.spacing, coarser.shape)
             grid, blur_mm = coarser, voxel_mm / 2
-            window = max(voxel_mm, grid.spacing.min()) / grid.spacing
-            detail = values - lattice.smoothed(values, window)
-            spread = (lattice.smoothed(detail.square(), window) + NOISE_FLOOR**2).sqrt()
-            self.contrast[voxel_mm] = detail / spread + BRIGHTNESS_WEIGHT * values
+            window_mm = max(voxel_mm, grid.spacing.min())
+            self.brightness[voxel_mm] = values
+            self.contrast[voxel_mm] = detail(values, window_mm / grid.spacing) + BRIGHTNESS_WEIGHT * values
+
+
+def detail(values: Tensor, window: np.ndarray) -> Tensor:
+    """Each value less its local mean, over the local spread. `window` is a Gaussian's sigma in voxels."""
+    residual = values - lattice.smoothed(values, window)
+    return residual / (lattice.smoothed(residual.square(), window) + NOISE_FLOOR**2).sqrt()
 
 
 def _scaled(array: np.ndarray) -> Tensor:

@@ -11,8 +11,8 @@ from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
 from pleura.motion.pyramid import Pyramid
+from pleura.motion.regularisation import Regulariser
 from pleura.motion.search import search
-from pleura.motion.springs import Springs
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def register(fixed: Pyramid, moving: Pyramid, levels: Sequence[Level] = LEVELS) 
         match = _Match(fixed, moving, level)
         shift = lattice.resized(shift, match.nodes.shape)
         for _ in range(level.steps):
-            springs = Springs(shift, match.nodes.spacing, level.stiffness)
-            shift += springs.balance(shift, *match.linearised(shift))
+            regulariser = Regulariser(shift, match.nodes.spacing, level.stiffness)
+            shift += regulariser.step(shift, *match.linearised(shift))
     return match.displacement(shift)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pleura.imaging.volume import Grid
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
 from pleura.motion.surface import Surface
@@ -45,8 +46,8 @@ def filled_ml(origin: Surface, carried: Surface, motion: Displacement) -> float:
     return float(shares.sum()) * carried.grid.voxel_ml
 
 
-def emptied_ml(origin: Surface, carried: Surface, onward: Displacement) -> float:
-    """A lung's volume after it has emptied: how much `onward` shrinks each voxel that stays in view."""
+def volume_ratios(onward: Displacement, view: Grid) -> torch.Tensor:
+    """The Jacobian determinant at each node of `onward`; 0 at a node that leaves the grid `view`."""
     ends = onward.destinations
     columns = [
         torch.gradient(ends, dim=axis + 1)[0] if count > 1 else torch.tensor(step).view(3, 1, 1, 1).float()
@@ -56,8 +57,12 @@ def emptied_ml(origin: Surface, carried: Surface, onward: Displacement) -> float
     ]
     first, second, third = (column.expand_as(ends) for column in columns)
     ratios = (first * torch.cross(second, third, dim=0)).sum(dim=0) / (1000 * onward.nodes.voxel_ml)
-    edges = lattice.transformed(ends, np.linalg.inv(carried.grid.affine)).movedim(0, -1) + 0.5
-    ratios *= ((edges >= 0) & (edges <= torch.tensor(carried.grid.shape))).all(dim=-1)
+    edges = lattice.transformed(ends, np.linalg.inv(view.affine)).movedim(0, -1) + 0.5
+    return ratios * ((edges >= 0) & (edges <= torch.tensor(view.shape))).all(dim=-1)
+
+
+def emptied_ml(origin: Surface, ratios: torch.Tensor, onward: Displacement) -> float:
+    """A lung's volume after it has emptied, from the `volume_ratios` of `onward`."""
     dense = onward.at_voxels(ratios, origin.box.slices).numpy()
     return float(dense[origin.depth > 0].sum()) * origin.grid.voxel_ml
 

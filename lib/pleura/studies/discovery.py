@@ -11,8 +11,8 @@ from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import is_dicom
 from pleura.imaging.dicom.scans import MAX_PHASES, find_scans
 from pleura.imaging.formats import EXTENSIONS, extension_of, read_header, stem_of
+from pleura.studies.cycle_check import check_sub_folder
 from pleura.studies.folder import RESERVED_FOLDERS, natural_key, signature_of
-from pleura.studies.one_body import check_one_body
 from pleura.studies.phase_reading import read_phase
 from pleura.studies.subjects import Phase, Subject
 
@@ -162,10 +162,10 @@ def _in_files_of_one_folder(files: Sequence[Path]) -> Found:
             raise PleuraError(
                 f"The folder {folder} is left out: {len(phases)} files are too many for a cycle."
             )
-        check_one_body(folder, [stem_of(phase.files[0].name) for phase in phases], phases)
+        doubt = check_sub_folder(files[0].parent, phases)
     except PleuraError as error:
         return Found([], [*problems, str(error)])
-    return Found([Subject(folder, phases)], problems)
+    return Found([Subject(folder, phases, doubt=doubt)], problems)
 
 
 def _in_dicom_files(files: Sequence[Path]) -> Found:

@@ -120,8 +120,8 @@ def _from_studies(tasks_of: Tasks, folder: Path, output: Path) -> tuple[list[Tas
 
 
 def _one_cycle(files: list[Path]) -> list[Phase]:
+    from pleura.studies.cycle_check import check_cycle
     from pleura.studies.discovery import find_subjects
-    from pleura.studies.one_body import check_one_body
 
     subjects, problems = find_subjects(files)
     if problems:
@@ -134,7 +134,7 @@ def _one_cycle(files: list[Path]) -> list[Phase]:
         names = ", ".join(subject.id for subject in subjects)
         raise PleuraError(f"Give the phases of one subject, not of several: {names}.")
     if len(subjects) > 1 and files[0].is_dir():
-        check_one_body(files[0].name, [phase.id for phase in phases], phases)
+        check_cycle(files[0], phases)
     return phases
 
 

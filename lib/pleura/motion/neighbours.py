@@ -1,4 +1,4 @@
-"""Which labelled phases speak for an organ in another phase. The last phase is followed by the first."""
+"""Which seeds a phase takes an organ from, and their weights. The last phase is followed by the first."""
 
 from collections.abc import Collection
 

@@ -1,8 +1,8 @@
-"""ABCNet's say on a carried mask.
+"""Correcting a carried mask by ABCNet's output.
 
 The network knows nothing of the annotator's intentions, but it errs alike in every phase. So it is also
-run on the seed, and only its change of mind counts: where it sees more of the organ than the moved seed
-explains, the outline goes out, and where it sees less, in. It has no say around a deliberate edit.
+run on the seed, and only the change in its output counts: where it finds more of the organ than the moved
+seed explains, the outline moves out, and where it finds less, in. Nothing moves around a deliberate edit.
 """
 
 from __future__ import annotations
@@ -29,15 +29,15 @@ EDIT_SMOOTHING_MM = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
-    """The network's view of one organ of a seed. `view` holds its logits, then 1 in and around edits."""
+class SeedOutput:
+    """The network's output for one organ of a seed. `maps` holds its logits, then 1 in and around edits."""
 
     dice: float
     traced: Surface
-    view: torch.Tensor
+    maps: torch.Tensor
 
     @classmethod
-    def of(cls, outline: Outline | None, traced: Surface) -> Record:
+    def of(cls, outline: Outline | None, traced: Surface) -> SeedOutput:
         logits, inside = _logits(outline, traced.box), traced.depth > 0
         reach = EDIT_SMOOTHING_MM / traced.grid.spacing
         edits = lattice.smoothed(torch.from_numpy((logits > 0) != inside).float(), reach) > EDIT_SHARE
@@ -49,18 +49,18 @@ def agreement(outline: Outline | None, surface: Surface) -> float:
     return dice(outline.mask(surface.grid.shape), surface.mask()) if outline else 0.0
 
 
-def revised(
-    surface: Surface, outline: Outline, records: Iterable[tuple[Record, Displacement, float]]
+def corrected(
+    surface: Surface, outline: Outline, outputs: Iterable[tuple[SeedOutput, Displacement, float]]
 ) -> Surface:
-    """`records` holds each seed that the surface came from, with the motion to it and its share."""
-    change, say = torch.from_numpy(_logits(outline, surface.box)), torch.tensor(MM_PER_LOGIT)
-    for record, motion, share in records:
+    """`outputs` holds each seed that the surface came from, with the motion to it and its share."""
+    change, gain = torch.from_numpy(_logits(outline, surface.box)), torch.tensor(MM_PER_LOGIT)
+    for output, motion, share in outputs:
         logits, edits = lattice.sampled(
-            record.view, motion.unit_points(surface.box.slices, record.traced.window)
+            output.maps, motion.unit_points(surface.box.slices, output.traced.window)
         )
         change -= share * logits
-        say = say * (1 - edits) * record.dice
-    shift = say * lattice.smoothed(change, SMOOTHING_MM / surface.grid.spacing)
+        gain = gain * (1 - edits) * output.dice
+    shift = gain * lattice.smoothed(change, SMOOTHING_MM / surface.grid.spacing)
     return replace(surface, depth=(surface.depth + shift.numpy()).clip(-MAX_DEPTH_MM, MAX_DEPTH_MM))
 
 
