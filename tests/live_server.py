@@ -15,8 +15,6 @@ import httpx
 import pytest
 import uvicorn
 
-from pleura.server.web import web_app
-
 BIN = Path(sys.executable).parent
 
 
@@ -37,21 +35,21 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def in_thread(service):
+def in_thread(app):
     """Serve in this process, and yield the address."""
-    server = uvicorn.Server(uvicorn.Config(web_app(service), lifespan="off", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(app.web_app(), lifespan="off", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        service.start()
+        app.start()
         thread.start()
         try:
             yield address
         finally:
             server.should_exit = True
             thread.join()
-            service.stop()
+            app.stop()
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 from pleura.cli.main import app as cli
-from pleura.server import guard
 from pleura.server.dmri.service import DmriService
+from pleura.server.http import guard
 from pleura.server.web import web_app
 from pleura.studies.users import Role
 
@@ -78,7 +78,7 @@ def test_tokens_end_with_their_login(service):
 
 
 def test_repeated_wrong_passwords_bring_a_pause(service, monkeypatch):
-    monkeypatch.setattr("pleura.server.logins.MAX_FAILURES", 2)
+    monkeypatch.setattr("pleura.server.http.logins.MAX_FAILURES", 2)
     client = logged_in(service)
     replies = [
         client.post("/auth/token", data={"username": "annotator1", "password": "no"}) for _ in range(3)

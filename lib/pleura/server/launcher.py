@@ -10,7 +10,6 @@ import uvicorn
 
 from pleura.errors import PleuraError
 from pleura.server.service import Service
-from pleura.server.web import web_app
 
 SERVICES = {"dmri": "pleura.server.dmri.service:DmriService", "cxr": "pleura.server.cxr.service:CxrService"}
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -27,12 +26,13 @@ def serve(
     on_ready: Callable[[str], None],
 ) -> None:
     """Serve until interrupted. `tls` is a certificate and its key; `on_ready` is given the address."""
-    service: Service = pkgutil.resolve_name(SERVICES[app])(studies, conf)
+    kind = pkgutil.resolve_name(SERVICES[app])
+    service = kind(studies, conf) if issubclass(kind, Service) else kind("", studies, conf)
     if host not in LOOPBACK and not service.users.all():
         raise PleuraError(f"Listening on {host} needs logins. Create one with `pleura users add` first.")
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
-        web_app(service), lifespan="off", log_level="warning", ssl_certfile=certificate, ssl_keyfile=key
+        service.web_app(), lifespan="off", log_level="warning", ssl_certfile=certificate, ssl_keyfile=key
     )
     config.load()
     ipv6 = ":" in host

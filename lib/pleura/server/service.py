@@ -11,10 +11,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, ValidationError
 
+from pleura.concurrency import Activity
 from pleura.errors import PleuraError
-from pleura.server.activity import Activity
+from pleura.server.http.uploads import describe_invalid
 from pleura.server.training_job import Trainer, TrainingJob
-from pleura.server.uploads import describe_invalid
 from pleura.studies.folder import ConflictError, StudiesFolder
 from pleura.studies.users import Users
 
@@ -61,6 +61,11 @@ class Service(ABC):
     @abstractmethod
     def routers(self) -> Sequence[APIRouter]:
         """The app's routes. Plain `def` routes run in threads, so a slow one blocks no other."""
+
+    def web_app(self) -> Any:
+        from pleura.server.web import web_app
+
+        return web_app(self)
 
     def start(self) -> None:  # noqa: B027
         """Begin background work."""

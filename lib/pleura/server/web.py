@@ -1,6 +1,5 @@
 """A service as a web application that speaks MONAI Label's protocol."""
 
-import errno
 import logging
 from typing import Any
 
@@ -10,14 +9,13 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pleura.errors import PleuraError
-from pleura.server.activity import Activity
-from pleura.server.callers import Caller
-from pleura.server.guard import Guard
-from pleura.server.logins import login_routes
+from pleura.concurrency import Activity
+from pleura.server.http.callers import Caller
+from pleura.server.http.guard import Guard
+from pleura.server.http.logins import login_routes
+from pleura.server.http.uploads import describe_invalid
+from pleura.server.http.web import explain
 from pleura.server.service import Minutes, Service
-from pleura.server.uploads import describe_invalid
-from pleura.studies.folder import ConflictError, NotFoundError
 
 logger = logging.getLogger(__name__)
 
@@ -89,14 +87,3 @@ class _ErrorSentences:
         except Exception as error:
             status, sentence = explain(error)
             await JSONResponse({"detail": sentence}, status)(scope, receive, send)
-
-
-def explain(error: Exception) -> tuple[int, str]:
-    """The HTTP status and the sentence for a failure. One that nobody foresaw is also logged."""
-    if isinstance(error, PleuraError):
-        return {NotFoundError: 404, ConflictError: 409}.get(type(error), 400), str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return 507, "The server's disk is full, so nothing was saved. Keep your work open and try again."
-    logger.error("Unexpected failure", exc_info=error)
-    cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-    return 500, f"The server failed: {cause.rstrip('.')}. Its log has the details."

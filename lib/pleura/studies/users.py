@@ -6,6 +6,7 @@ import json
 import re
 import secrets
 import time
+import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -16,6 +17,8 @@ from pleura.errors import PleuraError
 from pleura.studies.folder import NotFoundError, StudiesFolder, read_json, write_private
 
 MIN_PASSWORD_LENGTH = 8
+# The author of work by a client that has no login and gives no name.
+NAMELESS = "local"
 
 
 class Role(StrEnum):
@@ -48,7 +51,13 @@ class Users:
         salt = secrets.token_hex(16)
         record = {"role": role.value, "salt": salt, "scrypt": _hashed(password, salt)}
         with self._folder.lock("users"):
-            write_private(self._path, json.dumps(read_json(self._path) | {name: record}, indent=2))
+            records = read_json(self._path)
+            alike = [other for other in records if _folded(other) == _folded(name)]
+            if alike and name not in alike:
+                raise PleuraError(
+                    f"There is a login {alike[0]} already, and names must differ by more than letter case."
+                )
+            write_private(self._path, json.dumps(records | {name: record}, indent=2))
 
     def remove(self, name: str) -> None:
         with self._folder.lock("users"):
@@ -82,6 +91,10 @@ class Users:
         if record := read_json(self._path).get(name):
             return record
         raise NotFoundError(f"There is no login {name!r}.")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _hashed(password: str, salt: str) -> str:

@@ -67,7 +67,7 @@ def address(
 
     Example: pleura users address reviewer1 --studies scans
     """
-    from pleura.server.guard import PERSONAL_PREFIX
+    from pleura.server.http.guard import PERSONAL_PREFIX
 
     print(server.rstrip("/") + PERSONAL_PREFIX + _users(studies).token(name, seconds=days * 24 * 3600))
 

@@ -20,7 +20,7 @@ from pleura.cxr.saliency import saliency, saliency_volume
 from pleura.cxr.settings import Method
 from pleura.imaging.formats import write_volume
 from pleura.imaging.volume import Volume
-from pleura.server.callers import Caller
+from pleura.server.http.callers import Caller
 
 MODEL, STRATEGY = "bilateral_opacities", "uncertainty"
 # How long a request for the queue may spend on films that have no score yet.

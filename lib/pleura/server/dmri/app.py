@@ -9,11 +9,11 @@ from monailabel.interfaces.app import MONAILabelApp
 
 from pleura.errors import PleuraError
 from pleura.imaging.label_files import write_label
-from pleura.server.callers import NAMELESS
 from pleura.server.dmri.messages import describe_prediction
 from pleura.server.dmri.proposer import DEFAULT_METHOD
 from pleura.server.dmri.service import DmriService
 from pleura.server.stock_launcher import StockLauncher
+from pleura.studies.users import NAMELESS
 
 
 class DmriApp(StockLauncher, MONAILabelApp):

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 from pleura.errors import PleuraError
 from pleura.imaging.formats import read_volume, stem_of, write_volume
 from pleura.imaging.label_files import write_label
-from pleura.server.callers import Caller, Identity
 from pleura.server.dmri.desk import Desk
 from pleura.server.dmri.messages import (
     Params,
@@ -22,8 +21,9 @@ from pleura.server.dmri.messages import (
 )
 from pleura.server.dmri.reviewer import FINAL, Reviewer, ReviewParams
 from pleura.server.dmri.scribbles import Gains
-from pleura.server.guard import split_ticket
-from pleura.server.uploads import parsed, received
+from pleura.server.http.callers import Caller, Identity
+from pleura.server.http.guard import split_ticket
+from pleura.server.http.uploads import parsed, received
 from pleura.studies.subjects import Phase
 from pleura.studies.users import Users
 

@@ -19,13 +19,13 @@ from pleura.imaging.organs import Organ
 from pleura.imaging.segments import UNREADABLE, absent_name
 from pleura.imaging.volume import Volume
 from pleura.motion.propagation import METHODS
-from pleura.server.callers import Caller
 from pleura.server.dmri.desk import Desk
 from pleura.server.dmri.messages import NamedOrgan, Params, describe_prediction, file_content, file_reply
 from pleura.server.dmri.proposer import DEFAULT_METHOD
 from pleura.server.dmri.scribbles import Gains, split_scribbles
-from pleura.server.guard import split_ticket
-from pleura.server.uploads import parsed, received
+from pleura.server.http.callers import Caller
+from pleura.server.http.guard import split_ticket
+from pleura.server.http.uploads import parsed, received
 from pleura.studies.folder import ConflictError, NotFoundError
 from pleura.studies.subjects import Phase, Subject, checksum_of
 

@@ -16,9 +16,9 @@ from pleura.imaging.label_files import read_label
 from pleura.imaging.organs import Organ, organ_named
 from pleura.imaging.volume import Grid
 from pleura.segmentation.prediction import Prediction
-from pleura.server.callers import Identity
 from pleura.server.dmri.desk import Desk
-from pleura.server.uploads import received
+from pleura.server.http.callers import Identity
+from pleura.server.http.uploads import received
 from pleura.studies.history import Version
 from pleura.studies.subjects import Phase
 

@@ -10,13 +10,13 @@ from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.volume import Grid
 from pleura.motion.propagation import METHODS
-from pleura.server.callers import Caller
 from pleura.server.dmri.desk import Desk
 from pleura.server.dmri.jobs import Job
 from pleura.server.dmri.messages import NamedOrgan, Params, describe_prediction, uploaded_label
 from pleura.server.dmri.proposer import DEFAULT_METHOD
 from pleura.server.dmri.subject_routes import LabelFormat, label_reply
-from pleura.server.uploads import parsed
+from pleura.server.http.callers import Caller
+from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 
 Point = tuple[FiniteFloat, FiniteFloat, FiniteFloat]

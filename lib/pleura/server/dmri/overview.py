@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pleura.concurrency import Activity
 from pleura.errors import PleuraError
 from pleura.imaging.formats import stem_of
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
-from pleura.server.activity import Activity
 from pleura.studies.folder import NotFoundError, signature_of
 from pleura.studies.history import History, Version
 from pleura.studies.store import StoredLabel, Studies, WithheldError

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 from cachetools import LRUCache
 
+from pleura.concurrency import Activity, KeyedLocks
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
@@ -21,11 +22,9 @@ from pleura.imaging.volume import Grid, Volume
 from pleura.motion.cycle import Cycle
 from pleura.motion.propagation import propagate
 from pleura.segmentation.prediction import Prediction
-from pleura.server.activity import Activity
 from pleura.server.dmri.overview import Overview
 from pleura.server.dmri.scores import Scores
 from pleura.server.dmri.served_model import ServedModel
-from pleura.server.keyed_locks import KeyedLocks
 from pleura.studies.subjects import Phase, Subject
 
 DEFAULT_METHOD = "carry"

@@ -3,14 +3,14 @@
 import random
 from collections.abc import Iterator
 
+from pleura.annotation.leases import Leases
 from pleura.errors import PleuraError
-from pleura.server.callers import NAMELESS
 from pleura.server.dmri.overview import Overview, Status
 from pleura.server.dmri.proposer import Proposer
-from pleura.server.leases import Leases
 from pleura.studies.folder import ConflictError, NotFoundError
 from pleura.studies.states import State
 from pleura.studies.subjects import Phase, Subject
+from pleura.studies.users import NAMELESS
 
 STRATEGIES = {
     "next_phase": "The nearest unlabelled phase to the one just submitted, then the next subject.",

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
-from pleura.server.callers import Identity
 from pleura.server.dmri.desk import Desk
 from pleura.server.dmri.messages import Params, image_name
 from pleura.server.dmri.overview import Status
+from pleura.server.http.callers import Identity
 from pleura.studies.folder import NotFoundError, natural_key
 from pleura.studies.history import Version
 from pleura.studies.store import StoredLabel

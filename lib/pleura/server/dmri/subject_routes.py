@@ -13,7 +13,6 @@ from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import Organ
 from pleura.segmentation.prediction import EQUIVOCAL_BELOW
-from pleura.server.callers import Caller
 from pleura.server.dmri.desk import Desk
 from pleura.server.dmri.messages import (
     Params,
@@ -23,7 +22,8 @@ from pleura.server.dmri.messages import (
     image_reply,
     uploaded_label,
 )
-from pleura.server.uploads import parsed
+from pleura.server.http.callers import Caller
+from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 from pleura.studies.states import State
 from pleura.studies.subjects import Phase

@@ -6,13 +6,13 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from pleura.concurrency import KeyedLocks
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.server.dmri.judging import judge
 from pleura.server.dmri.overview import Overview
 from pleura.server.dmri.shown import Shown
-from pleura.server.keyed_locks import KeyedLocks
 from pleura.studies.folder import ConflictError
 from pleura.studies.history import Version
 from pleura.studies.states import State

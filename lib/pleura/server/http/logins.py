@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cachetools import TTLCache
 from fastapi import APIRouter, Form, HTTPException, Request
 
-from pleura.server.callers import Caller
+from pleura.server.http.callers import Caller
 from pleura.studies.users import Users
 
 # The stock plugin logs in again by itself when its token has expired.

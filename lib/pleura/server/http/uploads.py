@@ -1,8 +1,7 @@
 """What clients send: files, whose names are never trusted, and JSON in a form field."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,28 +10,36 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 
 from pleura.errors import PleuraError
+from pleura.files import scratch_folder
 from pleura.imaging.formats import EXTENSIONS
 
 Params = TypeVar("Params", bound=BaseModel)
 
 
-@contextmanager
-def received(upload: UploadFile, what: str, extensions: tuple[str, ...] = EXTENSIONS) -> Iterator[Path]:
-    """The upload as a temporary file named `what`, which is how error messages then call it."""
+def upload_extension(upload: UploadFile, what: str, extensions: Sequence[str] = EXTENSIONS) -> str:
     name = (upload.filename or "").lower()
-    extension = next((extension for extension in extensions if name.endswith(extension)), None)
-    if extension is None:
-        raise PleuraError(f"The uploaded {what} must be one of {', '.join(extensions)}.")
-    with tempfile.TemporaryDirectory(prefix="pleura-") as folder:
-        path = Path(folder, what + extension)
+    for extension in extensions:
+        if name.endswith(extension):
+            return extension
+    raise PleuraError(f"The uploaded {what} must be one of {', '.join(extensions)}.")
+
+
+@contextmanager
+def received(upload: UploadFile, what: str, extensions: Sequence[str] = EXTENSIONS) -> Iterator[Path]:
+    """The upload as a temporary file named `what`, which is how error messages then call it."""
+    name = what + upload_extension(upload, what, extensions)
+    with scratch_folder() as folder:
+        path = Path(folder, name)
         with path.open("wb") as file:
             shutil.copyfileobj(upload.file, file)
         yield path
 
 
-def parsed(kind: type[Params], text: str) -> Params:
-    """Fields that `kind` does not name are ignored, stock MONAI Label's `save_label` among them."""
+def parsed(kind: type[Params], text: str | Mapping[str, Any]) -> Params:
+    """From JSON text or a request. Fields that `kind` does not name are ignored."""
     try:
+        if not isinstance(text, str):
+            return kind.model_validate(dict(text))
         return kind.model_validate_json(text if text.strip() not in ("", "null") else "{}")
     except ValidationError as error:
         raise PleuraError(describe_invalid(error.errors())) from error

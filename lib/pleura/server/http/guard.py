@@ -11,7 +11,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pleura.errors import PleuraError
-from pleura.server.callers import SCOPE_KEY, Identity
+from pleura.server.http.accounts import is_from_another_account
+from pleura.server.http.callers import SCOPE_KEY, Identity
 from pleura.studies.users import User, Users
 
 MAX_UPLOAD_BYTES = 1 << 30
@@ -26,7 +27,7 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 class Guard:
-    """Without logins only this machine is answered; with them, only people who have one. Web pages never."""
+    """Answers only the server's own account, or with logins only people who have one. Web pages never."""
 
     def __init__(self, app: ASGIApp, users: Users, hosts: Iterable[str] = ()) -> None:
         """`hosts` are further names under which a server with logins is reached."""
@@ -69,6 +70,12 @@ class Guard:
         _refuse_web_pages(request)
 
         path, token = _split_personal_address(scope["path"].removeprefix(scope.get("root_path", "")))
+        if not has_logins and path not in _OPEN_PATHS and is_from_another_account(scope):
+            raise HTTPException(
+                403,
+                "This server answers only the account that started it. To share it, create logins: "
+                "`pleura users add`.",
+            )
         user = self._user(request, path, token) if has_logins and path not in _OPEN_PATHS else None
         limit = _MAX_LOGIN_BYTES if path in _OPEN_PATHS else MAX_UPLOAD_BYTES
         _check_size(int(request.headers.get("content-length") or 0), limit)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 
-from pleura.studies.users import Role, User
+from pleura.errors import NotAllowedError
+from pleura.studies.users import NAMELESS, Role, User
 
 SCOPE_KEY = "pleura.caller"
-NAMELESS = "local"
 _MAX_NAME_LENGTH = 64
 
 
@@ -32,7 +32,12 @@ class Identity:
     def require_reviewer(self) -> None:
         """Without logins there are no roles, and anyone may review."""
         if self.user and not self.is_reviewer:
-            raise HTTPException(403, f"Only a reviewer may do this, and {self.user.name} is an annotator.")
+            raise NotAllowedError(f"Only a reviewer may do this, and {self.user.name} is an annotator.")
+
+    def require_owner(self, author: str, work: str) -> None:
+        """With logins, work is stopped only by whoever started it, or by a reviewer."""
+        if self.user and self.user.name != author and not self.is_reviewer:
+            raise NotAllowedError(f"{work} was started by {author}. Only they or a reviewer may stop it.")
 
 
 async def _identity(request: Request) -> Identity:

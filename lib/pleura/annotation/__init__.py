@@ -1,0 +1,1 @@
+"""The rules of annotating, apart from any server."""

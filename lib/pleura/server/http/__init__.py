@@ -1,0 +1,1 @@
+"""The guard, logins, and the routes that both apps share."""
