@@ -5,37 +5,34 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from datetime import UTC
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pydicom
-from pydicom.uid import CTImageStorage, EnhancedMRImageStorage, MRImageStorage, SegmentationStorage
+from pydicom.uid import (
+    CTImageStorage,
+    EnhancedMRImageStorage,
+    MediaStorageDirectoryStorage,
+    MRImageStorage,
+    RTStructureSetStorage,
+    SegmentationStorage,
+)
 from pydicom.valuerep import DT
 
 from pleura.errors import PleuraError
+from pleura.imaging.dicom.acquisition import StatedCounts, Weighting, stated_counts, weighting_of
+from pleura.imaging.dicom.attributes import Attributes, functional_groups
 
-_FUNCTIONAL_GROUPS = (
-    "PlanePositionSequence",
-    "PlaneOrientationSequence",
-    "PixelMeasuresSequence",
-    "FrameContentSequence",
-    "PixelValueTransformationSequence",
-    "CardiacSynchronizationSequence",
-    "RespiratorySynchronizationSequence",
-    "MREchoSequence",
-    "MRImageFrameTypeSequence",
-    "MRTimingAndRelatedParametersSequence",
-    "SegmentIdentificationSequence",
-)
+# Binary or fractional, and label map.
+_SEGMENTATION_CLASSES = (SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
 # Scanners put the patient's name into file names, so only a name made of these words and numbers is shown.
 _NEUTRAL_NAME = re.compile(r"(?:image|ima|img|im|i|mr|dicom|dcm|slice|frame|phase|copy|[\W\d_])*+", re.I)
-_tag = cache(pydicom.tag.Tag)
 
 
 @dataclass(frozen=True, eq=False)
-class Header:
+class FileHeader:
     """One file. Its path, description and patient ID may identify a child: never show or log them."""
 
     path: Path = field(repr=False)
@@ -49,14 +46,16 @@ class Header:
     series_number: int
     instance_number: int
     is_segmentation: bool
+    is_structure_set: bool
     is_multi_frame: bool
+    counts: StatedCounts
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """One 2D image. Vectors are in DICOM's LPS millimetres, and pairs are (along a row, down a column)."""
 
-    header: Header
+    header: FileHeader
     index: int
     shape: tuple[int, int]
     position: np.ndarray
@@ -67,11 +66,16 @@ class Frame:
     image_type: tuple[str, ...]
     # Echo time, repetition time and flip angle; None where not stated.
     contrast: tuple[float | None, ...]
+    weighting: Weighting
     phase_number: float | None
+    # Whether the phase number is a share of the breath.
+    is_gated: bool
     trigger_ms: float | None
     clock_s: float | None
     acquisition_number: int
     segment_number: int
+    # In an enhanced file, the frame's slice, counted from 1.
+    slice_number: int
 
     @property
     def normal(self) -> np.ndarray:
@@ -85,6 +89,14 @@ class Frame:
         return f"image {header.instance_number}{frame} of series {header.series_number}{file}"
 
 
+class DicomFile(NamedTuple):
+    """`unusable` says why the file, or some of its frames, cannot be part of a scan."""
+
+    header: FileHeader
+    frames: tuple[Frame, ...] = ()
+    unusable: str = ""
+
+
 def is_dicom(path: Path) -> bool:
     """By content, not name. Old exports have no preamble and start with an element of group 8."""
     with path.open("rb") as file:
@@ -94,16 +106,22 @@ def is_dicom(path: Path) -> bool:
 
 def read_frames(path: Path) -> tuple[Frame, ...]:
     """The frames of a file; none unless it is a greyscale DICOM image that is placed in the patient."""
+    file = read_file(path)
+    return file.frames if file else ()
+
+
+def read_file(path: Path) -> DicomFile | None:
+    """None for a DICOMDIR, and for a file that is not DICOM."""
     status = path.stat()
-    return _read_frames(path, status.st_mtime_ns, status.st_size)
+    return _read_file(path, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=100_000)
-def _read_frames(path: Path, modified_ns: int, size: int) -> tuple[Frame, ...]:
+def _read_file(path: Path, modified_ns: int, size: int) -> DicomFile | None:
     if not is_dicom(path):
-        return ()
+        return None
     try:
-        return _frames(path, pydicom.dcmread(path, stop_before_pixels=True, force=True))
+        return _file(path, pydicom.dcmread(path, stop_before_pixels=True, force=True))
     except Exception as error:
         # pydicom raises many kinds of error on a damaged file, and their text can quote the header.
         name = "" if re.search(r"\d{6}", path.name) else _shown_name(path, [])
@@ -113,18 +131,22 @@ def _read_frames(path: Path, modified_ns: int, size: int) -> tuple[Frame, ...]:
         ) from None
 
 
-def _frames(path: Path, dataset: pydicom.FileDataset) -> tuple[Frame, ...]:
-    if "BitsAllocated" not in dataset:
-        # pydicom reads a file that was cut short without complaint.
-        stored_as = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-        if dataset.preamble and stored_as in (None, MRImageStorage, EnhancedMRImageStorage, CTImageStorage):
-            raise EOFError
-        return ()
-    if dataset.get("SamplesPerPixel", 1) != 1:
-        return ()
+def _file(path: Path, dataset: pydicom.FileDataset) -> DicomFile | None:
+    stored_as = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+    is_image = "BitsAllocated" in dataset
+    # pydicom reads a file that was cut short without complaint.
+    if (
+        not is_image
+        and dataset.preamble
+        and stored_as in (None, MRImageStorage, EnhancedMRImageStorage, CTImageStorage)
+    ):
+        raise EOFError
+    if stored_as == MediaStorageDirectoryStorage or not (is_image or stored_as):
+        return None
+    top, sop_class = Attributes([dataset]), dataset.get("SOPClassUID") or stored_as
     per_frame = dataset.get("PerFrameFunctionalGroupsSequence")
     patient_id = str(dataset.get("PatientID") or "").strip()
-    header = Header(
+    header = FileHeader(
         path=path,
         patient_id=patient_id,
         description=str(dataset.get("SeriesDescription") or ""),
@@ -135,42 +157,37 @@ def _frames(path: Path, dataset: pydicom.FileDataset) -> tuple[Frame, ...]:
         instance_uid=str(dataset.get("SOPInstanceUID") or ""),
         series_number=int(dataset.get("SeriesNumber") or 0),
         instance_number=int(dataset.get("InstanceNumber") or 0),
-        is_segmentation=dataset.get("SOPClassUID") == SegmentationStorage,
+        is_segmentation=sop_class in _SEGMENTATION_CLASSES or dataset.get("Modality") == "SEG",
+        is_structure_set=sop_class == RTStructureSetStorage,
         is_multi_frame=bool(per_frame),
+        counts=stated_counts(top),
     )
-    if not per_frame and int(dataset.get("NumberOfFrames") or 1) > 1:
-        return ()
-    shared = _groups((dataset.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()])[0])
-    own = [_groups(item) for item in per_frame] if per_frame else [[]]
-    frames = (
-        _frame(header, index, _Attributes([*own[index], *shared, dataset])) for index in range(len(own))
-    )
-    return tuple(frame for frame in frames if frame is not None)
+    if unusable := _why_unusable(header, dataset):
+        return DicomFile(header, (), unusable)
+    values = [top]
+    if per_frame or "SharedFunctionalGroupsSequence" in dataset:
+        shared = functional_groups((dataset.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()])[0])
+        own = map(functional_groups, per_frame or [pydicom.Dataset()])
+        values = [Attributes([*groups, *shared, dataset]) for groups in own]
+    frames = tuple(filter(None, (_frame(header, index, its) for index, its in enumerate(values))))
+    unplaced = len(frames) < max(len(values), int(dataset.get("NumberOfFrames") or 1))
+    return DicomFile(header, frames, "no position or orientation is given" if unplaced else "")
 
 
-def _groups(item: pydicom.Dataset) -> list[pydicom.Dataset]:
-    return [sequence[0] for name in _FUNCTIONAL_GROUPS if (sequence := item.get(name))]
+def _why_unusable(header: FileHeader, dataset: pydicom.Dataset) -> str:
+    if header.is_structure_set:
+        return "a structure set is for `pleura import masks`"
+    if "BitsAllocated" not in dataset:
+        return "a report or other object without pixels"
+    is_palette = dataset.get("PhotometricInterpretation") == "PALETTE COLOR" and not header.is_segmentation
+    if is_palette or dataset.get("SamplesPerPixel", 1) != 1:
+        return "colour pictures are not read"
+    if not header.is_multi_frame and int(dataset.get("NumberOfFrames") or 1) > 1:
+        return "tiles or frames without positions of their own are not read"
+    return ""
 
 
-class _Attributes:
-    """Looks a value up in a frame's own groups, then the shared groups, then the file's top level."""
-
-    def __init__(self, levels: list[pydicom.Dataset]) -> None:
-        self._levels = {tag: level for level in reversed(levels) for tag in level.keys()}  # noqa: SIM118
-
-    def first(self, *keywords: str) -> Any:
-        for keyword in keywords:
-            tag = _tag(keyword)
-            if tag in self._levels and not (element := self._levels[tag][tag]).is_empty:
-                return element.value
-        return None
-
-    def number(self, *keywords: str) -> float | None:
-        value = self.first(*keywords)
-        return None if value is None else float(value)
-
-
-def _frame(header: Header, index: int, values: _Attributes) -> Frame | None:
+def _frame(header: FileHeader, index: int, values: Attributes) -> Frame | None:
     position, cosines, spacing = map(
         values.first, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
     )
@@ -197,6 +214,8 @@ def _frame(header: Header, index: int, values: _Attributes) -> Frame | None:
         intercept=values.number("RescaleIntercept") or 0.0,
         image_type=(image_type,) if isinstance(image_type, str) else tuple(image_type),
         contrast=tuple(None if value is None else round(value, 1) for value in contrast),
+        weighting=weighting_of(values),
+        is_gated=values.first("NominalPercentageOfRespiratoryPhase") is not None,
         phase_number=values.number(
             "NominalPercentageOfRespiratoryPhase", "TemporalPositionIndex", "TemporalPositionIdentifier"
         ),
@@ -206,10 +225,11 @@ def _frame(header: Header, index: int, values: _Attributes) -> Frame | None:
         clock_s=_clock_s(values),
         acquisition_number=int(values.number("FrameAcquisitionNumber", "AcquisitionNumber") or 0),
         segment_number=int(values.number("ReferencedSegmentNumber") or 0),
+        slice_number=int(values.number("InStackPositionNumber") or 0) if header.is_multi_frame else 0,
     )
 
 
-def _clock_s(values: _Attributes) -> float | None:
+def _clock_s(values: Attributes) -> float | None:
     """When the frame was acquired, with the date, so that a scan over midnight keeps its order."""
     moment = values.first("FrameAcquisitionDateTime", "FrameReferenceDateTime", "AcquisitionDateTime")
     if moment is None and (time := values.first("AcquisitionTime", "ContentTime", "SeriesTime")):

@@ -27,8 +27,8 @@ class Stack:
     def files(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(frame.header.path for frame in self.frames))
 
-    def read(self) -> Volume:
-        return Volume(read_pixels(self.frames), self.grid.affine)
+    def read(self, *, unused_bits: bool = False) -> Volume:
+        return Volume(read_pixels(self.frames, unused_bits=unused_bits), self.grid.affine)
 
 
 def by_location(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -56,7 +56,7 @@ def grid_of(locations: Sequence[Sequence[Frame]]) -> Grid:
             f"The slices are not stacked squarely: {frames[sideways.argmax()]} is shifted by "
             f"{sideways.max():.1f} pixels against {first}. Resample the series on the scanner."
         )
-    return grid
+    return grid.squared()
 
 
 def _even_step_mm(slices: Sequence[Frame], heights: np.ndarray) -> float:
@@ -78,3 +78,33 @@ def _even_step_mm(slices: Sequence[Frame], heights: np.ndarray) -> float:
             f"and the others {usual:.2f} mm."
         )
     return float(even[1] - even[0])
+
+
+def missing_end_slices(locations: Sequence[Sequence[Frame]], series: Sequence[Frame]) -> str:
+    """A sentence if the headers count more than there is, else "". `series` has every frame of the series.
+
+    A first or last slice that is missing from every phase leaves no gap between positions.
+    """
+    frames = [frame for location in locations for frame in location]
+    header = frames[0].header
+    stated, found = header.counts, len(locations)
+    # A series may hold several stacks, which the scanner counts together.
+    places = max(found, len({tuple(frame.position.round(1)) for frame in series}))
+    is_one_series = len({frame.header.series_uid for frame in frames}) == 1
+    files = len({frame.header.path for frame in series})
+    is_a_volumes_count = found < stated.images < min(2 * found, max(len(series), len(frames)))
+    claims = [
+        (max(frame.slice_number for frame in frames), found, "slices"),
+        (stated.slices, places, "slices"),
+        (stated.images, len(series) if is_one_series else max(len(series), len(frames)), "images"),
+        (stated.files, files if is_one_series else len(frames), "files"),
+    ]
+    if is_a_volumes_count and stated.images not in map(len, locations):
+        claims.append((stated.images, places, "slices"))
+    for expected, present, what in claims:
+        if present < expected:
+            return (
+                f"A first or last slice is missing: the headers of series {header.series_number} count "
+                f"{expected} {what}, and {present} are here."
+            )
+    return ""

@@ -13,6 +13,7 @@ from pleura.imaging.dicom.pixels import read_pixels
 from pleura.imaging.dicom.scans import Scan, files_under, find_scans
 from pleura.imaging.formats import extension_of, read_phases, stem_of
 from pleura.imaging.volume import Grid, Volume
+from pleura.notices import failures_among
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def read_raw(path: Path) -> RawSeries:
         raise PleuraError("The raw series' file or folder does not exist.")
     scans, problems = find_scans(files_under(path))
     raw = [scan for scan in scans if scan.is_raw]
-    if problems and not raw:
+    if not raw and (failures_among(problems) or (problems and not scans)):
         raise PleuraError(" ".join(problems))
     for problem in problems:
         logger.warning("%s", problem)
