@@ -3,14 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import is_dicom
-from pleura.imaging.dicom.scans import MAX_PHASES, find_scans
+from pleura.imaging.dicom.scans import MAX_PHASES, Scan, find_scans
+from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.formats import EXTENSIONS, extension_of, read_header, stem_of
+from pleura.notices import PassedOver
 from pleura.studies.cycle_check import check_sub_folder
 from pleura.studies.folder import RESERVED_FOLDERS, natural_key, signature_of
 from pleura.studies.phase_reading import read_phase
@@ -25,6 +28,13 @@ class Found(NamedTuple):
 
     subjects: list[Subject]
     problems: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class DicomPhase(Phase):
+    """A phase that is read from DICOM files where they lie."""
+
+    stack: Stack = field(repr=False)
 
 
 def find_subjects(paths: Iterable[Path | str]) -> Found:
@@ -82,17 +92,26 @@ class Finder:
                     yield Found([], [f"A sub-folder cannot be read: {error.strerror}."])
 
     def _in_sub_folder(self, folder: os.DirEntry[str], others: list[str]) -> Iterator[Found]:
-        images, deeper = [], False
+        images, deeper, detached = [], False, False
         for entry in _entries(folder.path):
             for path in _files_under(entry):
-                if not _is_image(path):
+                if path.lower().endswith(_DETACHED_HEADERS):
+                    detached = True
+                elif not _is_image(path):
                     others += [] if path.lower().endswith(_NEVER_DICOM) else [path]
                 elif path == entry.path:
                     images.append(path)
                 else:
                     deeper = True
+        if detached:
+            advice = "save each as one .nii.gz, .nrrd or .mha file"
+            yield Found(
+                [], [PassedOver(f"Images in {folder.name} with a separate header are left out: {advice}.")]
+            )
         if images:
             yield self._remembered(images, _in_files_of_one_folder)
+            if deeper:
+                yield Found([], [PassedOver(f"Images in the sub-folders of {folder.name} are left out.")])
         elif deeper:
             yield Found(
                 [], [f"The folder {folder.name} is left out: its images lie more than one level down."]
@@ -169,7 +188,7 @@ def _in_files_of_one_folder(files: Sequence[Path]) -> Found:
 
 
 def _in_dicom_files(files: Sequence[Path]) -> Found:
-    scans, problems = find_scans(files)
+    scans, problems = find_scans(files, keep_incomplete=_is_labelled)
     subjects = []
     for scan in scans:
         try:
@@ -179,11 +198,17 @@ def _in_dicom_files(files: Sequence[Path]) -> Found:
             continue
         ids = [scan.id] if len(stacks) == 1 else [f"{scan.id}_ph{index:02d}" for index in range(len(stacks))]
         phases = tuple(
-            Phase(phase_id, stack.grid, tuple(stack.files), signature_of(*stack.files), stack.read)
+            DicomPhase(phase_id, stack.grid, stack.files, signature_of(*stack.files), stack.read, stack)
             for phase_id, stack in zip(ids, stacks, strict=True)
         )
         subjects.append(Subject(scan.id, phases, patient_id=scan.patient_id))
     return Found(subjects, problems)
+
+
+def _is_labelled(scan: Scan) -> bool:
+    """Whether a studies folder around the scan's files has a label for it."""
+    folders = scan.locations[0][0].header.path.parents
+    return any(any((folder / "labels" / "final").glob(f"{scan.id}*")) for folder in folders)
 
 
 def _without_clashes(subjects: list[Subject]) -> Found:
