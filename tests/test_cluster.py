@@ -54,6 +54,16 @@ def scans(tmp_path, monkeypatch, child):
     return tmp_path
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory, child):
+    """What `segment` writes without a scheduler."""
+    folder = tmp_path_factory.mktemp("plain")
+    write_phases([image for image, _ in child], folder / "in" / "child.nii.gz")
+    run(f"segment {folder / 'in'} -o {folder / 'out'}")
+    assert len(contents(folder / "out")) == len(child)
+    return folder / "out"
+
+
 def run(arguments):
     return CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
 
@@ -104,7 +114,7 @@ def test_a_studies_folder_is_propagated_from_its_checked_labels(scheduler, worke
         run("propagate in -o in/out")
 
 
-def test_segment_survives_a_lost_worker_and_resumes(scheduler, workers, scans):
+def test_segment_survives_a_lost_worker_and_resumes(scheduler, workers, scans, plain):
     def kill_one_at_work():
         with Client(scheduler, set_as_default=False) as client:
             wait_until(lambda: all(client.processing().values()))
@@ -115,25 +125,25 @@ def test_segment_survives_a_lost_worker_and_resumes(scheduler, workers, scans):
     assert run(f"segment in -o spread --scheduler {scheduler}").exit_code == 0
     killer.join()
     assert workers[0].wait(10) == -9
-    run("segment in -o plain")
-    assert contents(scans / "spread") == contents(scans / "plain")
+    assert contents(scans / "spread") == contents(plain)
 
     kept = (scans / "spread" / "child_ph00.nii.gz").stat()
     (scans / "spread" / "child_ph02.nii.gz").unlink()
+    (scans / "spread" / "summary.csv").unlink()
     assert "3 of 4 were done before" in run(f"segment in -o spread --scheduler {scheduler}").stderr
-    assert contents(scans / "spread") == contents(scans / "plain")
+    assert contents(scans / "spread") == contents(plain)
     assert (scans / "spread" / "child_ph00.nii.gz").stat().st_mtime_ns == kept.st_mtime_ns
+    assert (scans / "spread" / "summary.csv").read_bytes() == (plain / "summary.csv").read_bytes()
 
 
-def test_a_local_cluster_stays_on_loopback_and_gives_the_plain_files(scans):
+def test_a_local_cluster_stays_on_loopback_and_gives_the_plain_files(scans, plain):
     command = [sys.executable, "-m", "pleura", "segment", "in", "-o", "spread", "--scheduler", "local:2"]
     with psutil.Popen(command) as process:
         wait_until(lambda: contents(scans / "spread") or process.poll() is not None)
         sockets = [found for one in (process, *process.children()) for found in one.net_connections()]
     assert process.returncode == 0
     assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
-    run("segment in -o plain")
-    assert contents(scans / "spread") == contents(scans / "plain")
+    assert contents(scans / "spread") == contents(plain)
 
 
 @pytest.mark.parametrize("name", ["locl", "local:0", "missing.json"])

@@ -136,3 +136,16 @@ def test_the_signal_follows_real_diaphragms(real_data):
         assert np.corrcoef(signal, dome)[0, 1] > 0.9
         errors += end_phase_errors(signal, dome).max(axis=1).tolist()
     assert np.mean(np.array(errors) <= 1) >= 0.95
+
+
+def test_a_second_series_replaces_nothing_of_the_first(scan, tmp_path):
+    def run(raw, locations):
+        write_phases([volume.with_array(volume.array[..., locations]) for volume in scan[0][:30]], raw)
+        return CliRunner().invoke(app, ["construct", str(raw), "-o", str(tmp_path / "out")])
+
+    assert run(tmp_path / "a/raw.nii", slice(2)).exit_code == 0
+    first = {path: path.read_bytes() for path in (tmp_path / "out").glob("[!.]*")}
+    assert "another image" in str(run(tmp_path / "b/raw.nii", slice(1, 3)).exception)
+    assert run(tmp_path / "b/second.nii", slice(1, 3)).exit_code == 0
+    assert (tmp_path / "out/second_frames.csv").exists()
+    assert len(first) == 3 and all(path.read_bytes() == content for path, content in first.items())

@@ -76,10 +76,9 @@ def test_nnunet_ignores_what_is_unknown_and_splits_by_person(pleura, marked_labe
         voxels(folder / "labelsTr/a_ph01.nii.gz"), np.where(unknown, 8, LABEL.flat.array)
     )
     np.testing.assert_array_equal(voxels(folder / "labelsTr/b_ph00.nii.gz") == 8, marked_label.unreadable)
-    assert json.loads((folder / "splits_final.json").read_text()) == [
-        {"train": ["b_ph00"], "val": ["a_ph00"]},
-        {"train": ["a_ph00", "a_ph01"], "val": ["b_ph00"]},
-    ]
+    without_a = {"train": ["b_ph00"], "val": ["a_ph00"]}
+    without_b = {"train": ["a_ph00", "a_ph01"], "val": ["b_ph00"]}
+    assert json.loads((folder / "splits_final.json").read_text()) == [without_a, without_b] * 2 + [without_a]
     assert "not empty" in pleura(*EXPORT, "nnunet", status=1)
 
 

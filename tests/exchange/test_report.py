@@ -97,3 +97,23 @@ def test_the_page_in_a_browser(pleura, tmp_path):
     assert (picture.max(axis=2) < 25).mean() > 0.02, "the overlay's dark background is drawn"
     curve = np.abs(picture - np.array(Organ.RIGHT_LUNG.colour) * 255 / 300).max(axis=2) < 4
     assert curve[900:].sum() > 100
+
+
+def test_a_second_report_keeps_other_images_figures_and_no_outdated_ones(pleura):
+    for name in "ab":
+        add_subject(name, [State.EDITED])
+        pleura(*REPORT, "--subject", name)
+    first, page = table(), Path("out/a.html").read_bytes()
+    assert {key[0] for key in first} == {"a", "b"}
+
+    Path("studies").rename("earlier")
+    write_phases([Trunk().image(GRID, np.random.default_rng(1))] * 3, Path("other/a.nii.gz"))
+    other = Studies("other")
+    other.save_label(other.phase("a_ph00"), Trunk().label(GRID), State.EDITED, author="annotator")
+    assert "result of another image" in pleura("report", "--studies", "other", "-o", "out", status=1)
+    assert (table(), Path("out/a.html").read_bytes()) == (first, page)
+
+    Path("earlier").rename("studies")
+    shutil.copy("other/a.nii.gz", "studies/b.nii.gz")
+    assert "withheld" in pleura(*REPORT, status=1)
+    assert {key[0] for key in table()} == {"a"}

@@ -1,5 +1,6 @@
 import json
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -98,6 +99,10 @@ def test_itk_reads_a_field_as_a_transform(field):
     assert np.allclose(
         [transform.TransformPoint(point) for point in points @ FLIP], matches @ FLIP, atol=0.02
     )
+
+
+def test_a_field_has_the_intent_that_slicer_loads_without_a_warning(field):
+    assert nibabel.load(field[0]).header["intent_code"] == 1006
 
 
 def test_slicer_loads_a_field_as_a_transform(field):

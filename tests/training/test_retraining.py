@@ -1,5 +1,6 @@
 import csv
 from dataclasses import replace
+from functools import cache
 
 import httpx
 import numpy as np
@@ -57,6 +58,11 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@cache
+def answer(segmenter, image, organs):
+    return segmenter.segment(image, organs=organs)
+
+
 class Spoilt:
     """A model whose answers for some organs are shifted."""
 
@@ -64,7 +70,7 @@ class Spoilt:
         self.segmenter, self.shifts = segmenter, shifts
 
     def segment(self, image, organs):
-        prediction = self.segmenter.segment(image, organs=organs)
+        prediction = answer(self.segmenter, image, frozenset(organs))
         label = prediction.label
         masks = {organ: np.roll(mask, self.shifts.get(organ, 0), 1) for organ, mask in label.masks().items()}
         return replace(prediction, label=label.from_masks(masks, label.grid))
@@ -89,6 +95,13 @@ def test_the_gate_serves_only_a_model_that_is_better_and_has_forgotten_nothing(
     )
     assert verdict.served is served
     assert reason in verdict.reason
+
+
+@pytest.mark.parametrize(("after", "served"), [(0.9621, False), (0.9649, False), (0.9651, True)])
+def test_a_gain_within_the_noise_keeps_the_served_model(monkeypatch, after, served):
+    scores = [dict.fromkeys(Organ, dice) for dice in (0.962, after)]
+    monkeypatch.setattr(gate, "_mean_dice", lambda *given: scores)
+    assert gate.judge(None, None, [], lambda: None).served is served
 
 
 def test_untraced_organs_and_held_out_slices_never_enter_the_loss(child):

@@ -1,14 +1,18 @@
 """An nnU-Net v2 raw dataset."""
 
+import logging
 import re
+import weakref
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.files import write_json
+from pleura.files import remove_abandoned, scratch_folder, write_json
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
@@ -16,6 +20,9 @@ from pleura.studies.states import SCORABLE
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
 
+logger = logging.getLogger(__name__)
+
+# nnU-Net splits a fold that is missing at random, by image.
 FOLDS = 5
 
 
@@ -26,17 +33,24 @@ class _Case(NamedTuple):
 
 
 class Dataset:
-    """Organs are numbered from 1 in our order, and what is not known gets nnU-Net's ignore label."""
+    """Organs are numbered from 1 in our order, and what is not known gets nnU-Net's ignore label.
+
+    Files appear in `folder` only at `finish`, so an export that is killed leaves no part of a dataset.
+    """
 
     def __init__(self, studies: Studies, folder: Path, organs: Collection[Organ] = ORGANS) -> None:
         named = re.fullmatch(r"Dataset\d{3}_.+", folder.name)
         self.folder = folder if named else folder / "Dataset001_Pleura"
+        studies.people.check()
+        remove_abandoned(self.folder)
         if self.folder.exists() and any(self.folder.iterdir()):
             raise PleuraError(f"{self.folder} is not empty: cases left in it would be trained on.")
         self._studies = studies
         self._values = {organ: value for value, organ in enumerate(sorted(set(organs)), 1)}
         self._ignore = len(self._values) + 1
         self._cases: list[_Case] = []
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
 
     def add(self, subject: Subject, labels: Mapping[Phase, Label]) -> None:
         for phase, label in labels.items():
@@ -44,27 +58,42 @@ class Dataset:
             scorable = version is not None and all(
                 version.states[organ] in SCORABLE for organ in label.traced
             )
-            write_volume(image, self.folder / "imagesTr" / f"{phase.id}_0000.nii.gz")
             target = image.with_array(self._target(label.on(image.grid)))
-            write_volume(target, self.folder / "labelsTr" / f"{phase.id}.nii.gz")
+            write_volume(image, self._unfinished / "imagesTr" / f"{phase.id}_0000.nii.gz")
+            write_volume(target, self._unfinished / "labelsTr" / f"{phase.id}.nii.gz")
             self._cases.append(_Case(phase.id, self._studies.person(subject), scorable))
 
     def finish(self) -> None:
         labels: dict[str, int | list[int]] = {"background": 0}
         labels |= {organ.key: value for organ, value in self._values.items()}
-        description = {
+        description: dict[str, object] = {
             "channel_names": {"0": "MRI"},
             "numTraining": len(self._cases),
             "file_ending": ".nii.gz",
+            # The default reader takes the axes as they are stored, which differs from scan to scan.
+            "overwrite_image_reader_writer": "NibabelIOWithReorient",
         }
         if Organ.SKIN in self._values and len(self._values) > 1:
             # The skin holds the organs, which nnU-Net calls a region.
             labels[Organ.SKIN.key] = description["regions_class_order"] = list(self._values.values())
-        write_json(self.folder / "dataset.json", description | {"labels": labels | {"ignore": self._ignore}})
+        description["labels"] = labels | {"ignore": self._ignore}
+        write_json(self._unfinished / "splits_final.json", [self._split(people) for people in self._folds()])
+        write_json(self._unfinished / "dataset.json", description)
+        for name in ("imagesTr", "labelsTr", "splits_final.json", "dataset.json"):
+            (self._unfinished / name).rename(self.folder / name)
+        self._held.close()
+
+    @cached_property
+    def _unfinished(self) -> Path:
+        return self._held.enter_context(scratch_folder(self.folder))
+
+    def _folds(self) -> list[list[str]]:
+        """The people whom each fold holds out. With fewer than five to hold out, folds repeat."""
         people = sorted({case.person for case in self._cases if case.scorable})
-        if len({case.person for case in self._cases}) > 1:
-            folds = [people[fold::FOLDS] for fold in range(min(FOLDS, len(people)))]
-            write_json(self.folder / "splits_final.json", [self._split(held_out) for held_out in folds])
+        if not people or len({case.person for case in self._cases}) == 1:
+            logger.warning("No person can be held out for validation. Train nnU-Net with the fold `all`.")
+            return [[]] * FOLDS
+        return [people[fold % len(people) :: FOLDS] for fold in range(FOLDS)]
 
     def _split(self, held_out: Collection[str]) -> dict[str, list[str]]:
         return {

@@ -1,15 +1,33 @@
 """Measurements of the subjects in a studies folder: rows for a cohort's table, and a page each."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pleura.analysis.measures import LabelledPhase, Measures, Quantity, measure
 from pleura.analysis.report_page import write_page
 from pleura.errors import PleuraError
+from pleura.studies.results import ResultFolder, ResultSource
 from pleura.studies.store import Studies
-from pleura.studies.subjects import Subject
+from pleura.studies.subjects import Subject, source_of
 
+MEASUREMENTS_FILE = "measurements.csv"
 COLUMNS = ("subject", "person", "measure", "organ", "phase", "value", "basis", "flags")
+DOUBTFUL_BODY = "the phases may not show one body"
+
+
+def update_measurements(
+    folder: Path, studies: Studies, subjects: Sequence[Subject], rows: Sequence[Sequence[object]]
+) -> None:
+    """Make `rows` the only ones of `subjects` in `measurements.csv`. The rows of other images stay."""
+    results, own = ResultFolder(folder), []
+    for subject in subjects:
+        with suppress(PleuraError):
+            results.check(*_source_and_page(studies, subject, folder))
+            own.append(subject.id)
+    if rows or (folder / MEASUREMENTS_FILE).exists():
+        named = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+        results.update_table(MEASUREMENTS_FILE, COLUMNS, named, numbers=("phase", "value"), outdated=own)
 
 
 def report_subject(
@@ -19,13 +37,28 @@ def report_subject(
     measures = measure(cycle)
     if not measures.volumes_ml:
         raise PleuraError("It has no labels. Submit some, or pass --predict.")
-    person = studies.person(subject)
+    person, doubt = studies.person(subject), [DOUBTFUL_BODY] if subject.doubt else []
     pairs = [(studies.image(phase), label) for phase, (label, _) in zip(subject.phases, cycle, strict=True)]
-    write_page(folder / f"{subject.id}.html", subject.id, measures, pairs)
+    source, page = _source_and_page(studies, subject, folder)
+    with ResultFolder(folder).writing(source, page):
+        write_page(page, subject.id, measures, pairs)
     return [
-        (subject.id, person, name, organ, phase, round(q.value, 3), q.basis, "; ".join(sorted(q.flags)))
+        (
+            subject.id,
+            person,
+            name,
+            organ,
+            phase,
+            round(q.value, 3),
+            q.basis,
+            "; ".join(sorted({*q.flags, *doubt})),
+        )
         for name, organ, phase, q in _quantities(measures)
     ]
+
+
+def _source_and_page(studies: Studies, subject: Subject, folder: Path) -> tuple[ResultSource, Path]:
+    return source_of(*subject.phases, checksum=studies.checksum), folder / f"{subject.id}.html"
 
 
 def _quantities(measures: Measures) -> Iterator[tuple[str, str, int | None, Quantity]]:

@@ -48,7 +48,8 @@ class ResultFolder:
     """What happens to a file that is in a new result's way depends on where it came from.
 
     One from the same image is replaced. One from another image stays, and the new result is refused. One
-    of unknown origin, or from an image that has since changed in place, is moved to `replaced/`.
+    of unknown origin, one that someone has edited, and one whose image has since changed in place are moved
+    to `replaced/`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -61,6 +62,10 @@ class ResultFolder:
             if record and record.get("place") != source.place and record.get("checksum") != source.checksum():
                 raise another_images_result(result)
 
+    def is_unknown(self, result: Path) -> bool:
+        """Whether it exists with no record of its image."""
+        return result.exists() and not read_side_file(self._beside_record(result, ".json"))
+
     @contextmanager
     def writing(self, source: ResultSource, *results: Path) -> Iterator[None]:
         """Write these files or folders inside the block. Safe beside other processes."""
@@ -69,11 +74,14 @@ class ResultFolder:
                 locks.enter_context(self._lock(result))
             self.check(source, *results)
             for result in results:
-                record = self._beside_record(result, ".json")
-                if result.exists() and read_side_file(record).get("checksum") != source.checksum():
+                earlier = read_side_file(self._beside_record(result, ".json"))
+                is_ours = earlier.get("checksum") == source.checksum()
+                if result.exists() and not (is_ours and earlier.get("content") in (None, _content(result))):
                     self._set_aside(result)
-                write_json(record, {"place": source.place, "checksum": source.checksum()})
+                self._record(result, source, None)
             yield
+            for result in results:
+                self._record(result, source, _content(result))
 
     def update_table(
         self,
@@ -81,13 +89,15 @@ class ResultFolder:
         columns: Sequence[str],
         rows: Sequence[Mapping[str, object]],
         numbers: Collection[str],
+        outdated: Collection[str] = (),
     ) -> None:
         """Add rows to a table. They replace the earlier rows that have the same value in the first column.
 
-        `numbers` are the columns that hold numbers. Columns that a user has added are kept.
+        Earlier rows whose first cell is `outdated` go too. `numbers` are the columns that hold numbers.
+        Columns that a user has added are kept.
         """
         path, key = self.path / name, columns[0]
-        new = {str(row[key]).strip() for row in rows}
+        new = {name.strip() for name in (*outdated, *(str(row[key]) for row in rows))}
         with self._lock(path):
             try:
                 earlier = [row.cells for row in read_table(path, columns)] if path.exists() else []
@@ -101,6 +111,10 @@ class ResultFolder:
             ]
             write_table(path, list(dict.fromkeys(itertools.chain(columns, *kept))), [*kept, *rows])
 
+    def _record(self, result: Path, source: ResultSource, content: str | None) -> None:
+        record = {"place": source.place, "checksum": source.checksum(), "content": content}
+        write_json(self._beside_record(result, ".json"), record)
+
     def _beside_record(self, result: Path, suffix: str) -> Path:
         return self.path / RECORDS / f"{result.absolute().relative_to(self.path)}{suffix}"
 
@@ -113,13 +127,17 @@ class ResultFolder:
         free = next(place for place in places if not place.exists())
         free.parent.mkdir(parents=True, exist_ok=True)
         result.rename(free)
-        logger.warning("%s may belong to another image, and was moved to %s.", result, free)
+        logger.warning("%s was edited or may belong to another image, so it was moved to %s.", result, free)
 
 
 def another_images_result(result: Path) -> PleuraError:
     return PleuraError(
         f"{result} is the result of another image. Choose another output folder, or remove it first."
     )
+
+
+def _content(result: Path) -> str | None:
+    return _digest([result.read_bytes()]) if result.is_file() else None
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -25,20 +25,15 @@ def construct(
     """
     from tqdm import tqdm
 
-    from pleura.imaging.formats import write_phases
+    from pleura.exchange.constructed import write_construction
     from pleura.motion.construction.construct import construct as build
-    from pleura.motion.construction.outputs import write_choices
     from pleura.motion.construction.raw import read_raw
 
     print("Reading the raw series...", file=sys.stderr)
     series = read_raw(raw)
     with tqdm(total=len(series.locations), unit="location", leave=False) as progress:
         construction = build(series, phases=phases, on_location=progress.update)
-    # The suffix keeps a raw file in the same folder from being overwritten.
-    image = output / f"{series.id}_cycle.nii.gz"
-    write_phases(construction.phases, image)
-    write_choices(construction, output)
-    inspiration = construction.template.inspiration
-    print(
-        f"{image}: {len(construction.phases)} phases, EE is 0 and EI is {inspiration}. {construction.advice}"
-    )
+    files = write_construction(construction, series, raw, output)
+    ends = f"EE is 0 and EI is {construction.template.inspiration}"
+    print(f"Its frames are listed in {files.frames}.", file=sys.stderr)
+    print(f"{files.image}: {len(construction.phases)} phases, {ends}. {construction.advice}")

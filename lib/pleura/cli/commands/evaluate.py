@@ -3,7 +3,10 @@ from typing import Annotated
 
 import typer
 
+from pleura.cli.cohort import Cohort
 from pleura.cli.options import ModelOption
+from pleura.cli.printing import print_scores
+from pleura.cli.training_progress import training_progress
 
 app = typer.Typer()
 
@@ -35,19 +38,20 @@ def evaluate(
 
     Example: pleura evaluate --studies studies -o scores.csv
     """
-    from pleura.cli.cohort import Cohort
-    from pleura.cli.evaluating import Evaluation
+    from pleura.batch.evaluation import Evaluation
     from pleura.studies.store import Studies
 
     if masks and (model or scenario):
         raise typer.BadParameter("It cannot be combined with --model or --scenario.", param_hint="--masks")
     opened = Studies(studies)
     with Cohort(opened.problems) as cohort:
-        evaluation = Evaluation(opened, cohort)
+        evaluation = Evaluation(opened, cohort, on_note=print, on_summary=print_scores)
         if masks:
             evaluation.of_masks(masks)
         elif scenario:
-            evaluation.of_scenarios(scenario, model, minutes, (recipe, reflections), method)
+            evaluation.of_scenarios(
+                scenario, model, minutes, (recipe, reflections), method, training_progress
+            )
         else:
             evaluation.of_model(model)
         if output:

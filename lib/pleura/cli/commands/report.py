@@ -17,8 +17,7 @@ def report(
     Example: pleura report --studies studies -o report --predict
     """
     from pleura.exchange.cycles import Cycles
-    from pleura.exchange.report import COLUMNS, report_subject
-    from pleura.tables import write_table
+    from pleura.exchange.report import report_subject, update_measurements
 
     cycles = Cycles(studies, subject or [], predict=predict)
     with Cohort(cycles.problems) as cohort:
@@ -27,6 +26,6 @@ def report(
             cycles.subjects,
             name=lambda subject: subject.id,
         )
-        if reports:
-            write_table(output / "measurements.csv", COLUMNS, [row for rows in reports for row in rows])
+        asked_for = cycles.subjects if subject else cycles.studies.subjects
+        update_measurements(output, cycles.studies, asked_for, [row for rows in reports for row in rows])
         print(f"Measured {len(reports)} subject(s) into {output}. {cycles.note}")

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
+from pleura.cli.cohort import Cohort
 from pleura.cli.options import ModelOption, Output, Scheduler
-from pleura.cli.output import prediction_paths, write_predictions
-from pleura.errors import PleuraError
+from pleura.cli.printing import print_result
 
 app = typer.Typer()
 
@@ -24,20 +24,13 @@ def segment(
 ) -> None:
     """Segment the skin, lungs, kidneys, liver and spleen in each phase.
 
+    OUT/summary.csv gets each organ's volume, confidence and flags.
+
     Example: pleura segment child.nii.gz -o masks
     """
-    from pleura.cli.predicting import segmenter_of, segmenting
-    from pleura.studies.discovery import find_subjects
+    from pleura.batch.prediction import BatchPrediction
     from pleura.training.versions import PinnedModel
 
-    subjects, problems = find_subjects(images)
-    phases = [phase for subject in subjects for phase in subject.phases]
-    if not phases and not problems:
-        raise PleuraError(f"There are no images in {', '.join(map(str, images))}.")
-    paths = prediction_paths(output, phases)
-    pinned = PinnedModel.of(model)
-    # A damaged model is one error, not one for each phase.
-    segmenter_of(pinned)
-    pictures = {name: output / "overlays" / f"{name}.png" for name in paths if overlays}
-    tasks = [segmenting(pinned, phase, paths[phase.id], pictures.get(phase.id)) for phase in phases]
-    write_predictions(tasks, scheduler, output, problems)
+    with Cohort() as cohort:
+        batch = BatchPrediction(output, PinnedModel.of(model), cohort, scheduler, print_result)
+        batch.segment(images, overlays=overlays)

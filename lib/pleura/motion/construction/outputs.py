@@ -9,19 +9,20 @@ from pleura.files import replacing
 from pleura.motion.construction.construct import Construction
 from pleura.tables import write_table
 
+FRAMES_FILE, SIGNAL_FILE = "frames.csv", "signal.png"
 _ROWS_IN_A_COLUMN = 12
 
 
-def write_choices(construction: Construction, folder: Path) -> None:
-    """Write `frames.csv` and `signal.png`."""
+def write_choices(construction: Construction, folder: Path, prefix: str = "") -> None:
+    """Write `frames.csv` and `signal.png`, with `prefix` before their names."""
     roles = {0: "EE", construction.template.inspiration: "EI"}
     rows = [
         (index, phase, frame, roles.get(phase))
         for index, location in enumerate(construction.locations)
         for phase, frame in enumerate(location.frames)
     ]
-    write_table(folder / "frames.csv", ("location", "phase", "frame", "role"), rows)
-    _draw_signals(construction, folder / "signal.png")
+    write_table(folder / (prefix + FRAMES_FILE), ("location", "phase", "frame", "role"), rows)
+    _draw_signals(construction, folder / (prefix + SIGNAL_FILE))
 
 
 def _draw_signals(construction: Construction, path: Path) -> None:

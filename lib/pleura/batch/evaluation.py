@@ -1,6 +1,7 @@
-"""The kinds of run of `pleura evaluate`, and their tables."""
+"""Scoring a model, another tool's masks or the paper's experiments on a studies folder."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from operator import attrgetter
@@ -8,28 +9,42 @@ from pathlib import Path
 from typing import Any
 
 from pleura.analysis.evaluation import SCORE_COLUMNS, Score, compare_pairs, score, summarise
-from pleura.cli.cohort import Cohort
-from pleura.cli.training_progress import training_progress
+from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
 from pleura.imaging.formats import extension_of
 from pleura.imaging.label_files import read_label
 from pleura.segmentation.segmenter import Segmenter
-from pleura.studies.folder import read_json
 from pleura.studies.store import Studies
 from pleura.tables import write_table
 from pleura.training import experiments
 from pleura.training.examples import Example
+from pleura.training.loop import Progress
 from pleura.training.recipes import DEFAULT_MINUTES, recipe_named
 from pleura.training.run import Run
-from pleura.training.versions import RECORD_FILE, model_folder
+from pleura.training.split import TrainingImages
+from pleura.training.versions import model_folder
 
 REPEAT = "repeat"
 
 
+# Opens a display of progress, and gives the function that updates it.
+ProgressDisplay = Callable[[], AbstractContextManager[Callable[[Progress], None]]]
+
+
 class Evaluation:
-    def __init__(self, studies: Studies, cohort: Cohort) -> None:
-        self._studies, self._cohort = studies, cohort
-        self._cycles = experiments.traced_cycles(studies, cohort.failures)
+    """The truth is the folder's edited and reviewed organs. Each `of_` method adds rows for `write`."""
+
+    def __init__(
+        self,
+        studies: Studies,
+        runner: TaskRunner,
+        *,
+        on_note: Callable[[str], None] = lambda sentence: None,
+        on_summary: Callable[[str, Sequence[Mapping[str, Any]]], None] = lambda scenario, rows: None,
+    ) -> None:
+        self._studies, self._runner = studies, runner
+        self._on_note, self._on_summary = on_note, on_summary
+        self._cycles = experiments.traced_cycles(studies, runner.failures)
         self._summary: list[dict[str, object]] = []
         self._cases: list[dict[str, object]] = []
 
@@ -58,6 +73,7 @@ class Evaluation:
         minutes: float | None,
         recipe: tuple[str, str],
         method: str,
+        training_progress: ProgressDisplay = lambda: nullcontext(lambda progress: None),
     ) -> None:
         names = [name.upper() if len(name) == 1 else name.lower() for name in names]
         if unknown := set(names) - {*experiments.SCENARIOS, REPEAT}:
@@ -69,6 +85,7 @@ class Evaluation:
         if REPEAT in names:
             self._of_repeats(segmenter)
         if tested and minutes != 0:
+            self._studies.people.check()
             people = experiments.training_people(self._cycles)
             examples = [
                 cycle.examples[cycle.ends[experiments.EI]] for cycle in self._cycles if cycle.person in people
@@ -78,7 +95,7 @@ class Evaluation:
                 segmenter = Segmenter(train(segmenter.model, examples, run))
         for name, cycles in tested.items():
             work = partial(experiments.score_scenario, name, segmenter, method=method)
-            self._add(name, self._cohort.map(work, cycles, name=attrgetter("subject.id")))
+            self._add(name, self._runner.map(work, cycles, name=attrgetter("subject.id")))
 
     def write(self, path: Path) -> None:
         write_table(path, list({column: None for row in self._summary for column in row}), self._summary)
@@ -87,27 +104,24 @@ class Evaluation:
     def _unbiased(self, model: Path | None) -> Segmenter:
         """The model, after setting aside the people whom it or its forerunners learnt from."""
         folder = model_folder(model)
-        if folder.resolve().is_relative_to(self._studies.path):
-            records = [
-                record for record in folder.parent.glob(f"v*/{RECORD_FILE}") if record.parent <= folder
-            ]
-            trained = {image for record in records for image in read_json(record)["data"]["training"]}
-            seen = {
-                cycle.person
-                for cycle in self._cycles
-                if any(phase.id in trained for phase in cycle.subject.phases)
-            }
+        learnt, person = TrainingImages.of([folder], self._studies), self._studies.person
+        scored = {cycle.person for cycle in self._cycles}
+        candidates = [subject for subject in self._studies.subjects if person(subject) in scored]
+        seen = {person(subject) for subject in candidates if learnt.include(self._studies, [subject])}
+        if learnt:
+            self._studies.people.check()
+        if seen == scored:
+            raise PleuraError(
+                "This model was trained on everyone in the folder, so nobody is left to score it on."
+            )
+        if seen:
             self._cycles = [cycle for cycle in self._cycles if cycle.person not in seen]
-            if not self._cycles:
-                raise PleuraError(
-                    "This model was trained on everyone in the folder, so nobody is left to score it on."
-                )
-            print(f"Left out, because the model was trained on them: {len(seen)} people.")
+            self._on_note(f"Left out, because the model was trained on them: {len(seen)} people.")
         return Segmenter.load(folder)
 
     def _score_all(self, name: str, work: Callable[[Example], list[Score]]) -> None:
         examples = [example for cycle in self._cycles for example in cycle.examples.values()]
-        self._add(name, self._cohort.map(work, examples, name=attrgetter("id"), unit="image"))
+        self._add(name, self._runner.map(work, examples, name=attrgetter("id"), unit="image"))
 
     def _of_repeats(self, segmenter: Segmenter) -> None:
         if not (repeats := list(experiments.repeat_scans(self._cycles))):
@@ -121,7 +135,7 @@ class Evaluation:
 
         pairs = [
             pair
-            for found in self._cohort.map(paired, repeats, name=lambda pair: pair[0].id)
+            for found in self._runner.map(paired, repeats, name=lambda pair: pair[0].id)
             for pair in found
         ]
         self._add(REPEAT, pairs, compare_pairs(pairs))
@@ -134,25 +148,4 @@ class Evaluation:
         self._cases += [{"scenario": name} | asdict(one) for one in scores]
         self._summary += [{"scenario": name} | row for row in summary]
         if summary:
-            cells = [_cells(row) for row in summary]
-            print(f"\nScenario: {name} (mean, SD in brackets)")
-            widths = [max(len(column), *(len(row[column]) for row in cells)) for column in cells[0]]
-            for line in (cells[0], *(row.values() for row in cells)):
-                print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _cells(row: Mapping[str, Any]) -> dict[str, str]:
-    cells: dict[str, str] = {}
-    for column, value in row.items():
-        text = (
-            "-"
-            if value is None
-            else f"{value:.{1 if '_mm' in column else 3}f}"
-            if isinstance(value, float)
-            else str(value)
-        )
-        if not column.endswith("_sd"):
-            cells[column.removesuffix("_mean")] = text
-        elif value is not None:
-            cells[column.removesuffix("_sd")] += f" ({text})"
-    return cells
+            self._on_summary(name, summary)
