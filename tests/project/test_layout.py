@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "lib" / "pleura"
 LAYERS = (
     *("imaging", "networks", "segmentation", "motion", "simulation", "analysis"),
-    *("studies", "training", "exchange", "batch", "annotation", "cxr", "server", "cli"),
+    *("studies", "training", "batch", "exchange", "annotation", "cxr", "server", "cli"),
 )
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from pleura.batch.summary import COLUMNS, SummaryRow, add_to_summary, summary_rows
 from pleura.batch.tasks import Task, TaskRunner
 from pleura.errors import PleuraError
-from pleura.exchange.cycles import check_outside
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label, write_label
@@ -94,7 +93,7 @@ class BatchPrediction:
         """Label every subject of a studies folder that has a checked label, from all of those."""
         check_method(method)
         studies = Studies(folder)
-        check_outside(self.output, studies)
+        studies.check_outside(self.output)
         self.runner.failures += studies.problems
         tasks: list[Task] = []
         for subject in studies.subjects:

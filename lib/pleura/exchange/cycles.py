@@ -24,7 +24,8 @@ class Cycles:
         if not self.subjects:
             lacking = "labels. Submit some, or pass --predict" if studies.subjects else "usable images"
             raise PleuraError(" ".join([f"The studies folder has no {lacking}.", *self.problems]))
-        unlabelled = 0 if ids else len(studies.subjects) - len(self.subjects)
+        self.asked_for = self.subjects if ids else studies.subjects
+        unlabelled = len(self.asked_for) - len(self.subjects)
         self.note = f"{unlabelled} subject(s) without labels were left out." if unlabelled else ""
         self._segmenter = None
         if predict:
@@ -58,6 +59,4 @@ class Cycles:
 
 
 def check_outside(output: Path, studies: Studies) -> None:
-    """Files written into a studies folder would be taken for images or for a person's tracings."""
-    if output.resolve().is_relative_to(studies.path):
-        raise PleuraError(f"{output} is inside the studies folder. Write somewhere else.")
+    studies.check_outside(output)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from pleura.analysis.measures import LabelledPhase, Measures, Quantity, measure
 from pleura.analysis.report_page import write_page
+from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
+from pleura.exchange.cycles import Cycles
 from pleura.studies.results import ResultFolder, ResultSource
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject, source_of
@@ -16,7 +18,18 @@ COLUMNS = ("subject", "person", "measure", "organ", "phase", "value", "basis", "
 DOUBTFUL_BODY = "the phases may not show one body"
 
 
-def update_measurements(
+def write_report(cycles: Cycles, folder: Path, runner: TaskRunner) -> int:
+    """Write each subject's page and the cohort's table. Returns how many subjects were measured."""
+    reports = runner.map(
+        lambda subject: _report_subject(cycles.studies, subject, cycles.of(subject), folder),
+        cycles.subjects,
+        name=lambda subject: subject.id,
+    )
+    _update_measurements(folder, cycles.studies, cycles.asked_for, [row for rows in reports for row in rows])
+    return len(reports)
+
+
+def _update_measurements(
     folder: Path, studies: Studies, subjects: Sequence[Subject], rows: Sequence[Sequence[object]]
 ) -> None:
     """Make `rows` the only ones of `subjects` in `measurements.csv`. The rows of other images stay."""
@@ -30,7 +43,7 @@ def update_measurements(
         results.update_table(MEASUREMENTS_FILE, COLUMNS, named, numbers=("phase", "value"), outdated=own)
 
 
-def report_subject(
+def _report_subject(
     studies: Studies, subject: Subject, cycle: Sequence[LabelledPhase], folder: Path
 ) -> list[tuple[object, ...]]:
     """Write `<subject>.html` and return the subject's rows."""

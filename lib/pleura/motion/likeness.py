@@ -8,13 +8,12 @@ from torch import Tensor
 from pleura.imaging.volume import Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
-from pleura.motion.pyramid import Pyramid, detail
-from pleura.motion.registration import LEVELS, register
+from pleura.motion.registration import LEVELS, Pyramid, detail, register
 
 VOXEL_MM = LEVELS[0].voxel_mm
 # Ours, as correlations of detail; docs/propagation.md has the pairs that they were chosen on.
 SAME_UNREGISTERED = 0.35
-SAME_REGISTERED = 0.84
+SAME_REGISTERED = 0.87
 DIFFERENT_REGISTERED = 0.77
 # Of the image's range: anything darker is air.
 _BODY_BRIGHTNESS = 0.1

@@ -1,6 +1,13 @@
-"""Registration of two phases: an exhaustive coarse search, then Gauss-Newton steps on finer lattices."""
+"""Registration of two phases by their local contrast: a coarse search, then Gauss-Newton steps.
 
-from collections.abc import Sequence
+Following gradients from a blurred image drags the chest wall along with the liver, and loses a faint
+diaphragm that has moved far. So first each node weighs every shift that a breath can cause, and neighbours
+settle on them by semi-global matching (Hirschmüller 2008), in which a sliding boundary costs the same however
+far it slides.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +17,7 @@ from torch import Tensor
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
-from pleura.motion.pyramid import Pyramid
 from pleura.motion.regularisation import Regulariser
-from pleura.motion.search import search
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,55 @@ OUTLIER_CONTRAST = 0.7
 DAMPING = 0.002
 VOXELS_A_NODE = 1.5
 
+# Of the image's range: detail much fainter than this is taken for noise.
+NOISE_FLOOR = 0.02
+# Contrast alone cannot tell a dark lung from a smooth liver, so some plain brightness is kept.
+BRIGHTNESS_WEIGHT = 2.0
+BRIGHTEST = 2.0
+
+# The search's reach, to the right, front and head.
+REACH_MM = np.array([6.0, 20.0, 45.0])
+SEARCH_NODE_MM = 12.0
+# Costs, in units of the worst mismatch of a node.
+STEP_COST = 0.1
+# Tissue slides past its neighbours to the side, but seldom parts from those above and below.
+JUMP_COSTS = (0.6, 0.6, 1.2)
+COST_PER_MM = 0.001
+
+
+class Pyramid:
+    """`contrast[voxel_mm]` and `brightness[voxel_mm]` lie on that lattice of the image's canonical grid.
+
+    Dividing by the local spread lets a faint diaphragm far from the coil count as much as bright fat.
+    """
+
+    def __init__(self, image: Volume, voxel_sizes_mm: Iterable[float]) -> None:
+        image = image.canonical()
+        self.grid = image.grid
+        self.contrast: dict[float, Tensor] = {}
+        self.brightness: dict[float, Tensor] = {}
+        values, grid, blur_mm = _scaled(image.array), self.grid, 0.0
+        for voxel_mm in sorted(voxel_sizes_mm):
+            coarser = lattice.coarsened(self.grid, voxel_mm)
+            further_mm = np.sqrt((voxel_mm / 2) ** 2 - blur_mm**2)
+            values = lattice.smoothed(values, further_mm / grid.spacing, coarser.shape)
+            grid, blur_mm = coarser, voxel_mm / 2
+            window_mm = max(voxel_mm, grid.spacing.min())
+            self.brightness[voxel_mm] = values
+            self.contrast[voxel_mm] = detail(values, window_mm / grid.spacing) + BRIGHTNESS_WEIGHT * values
+
+
+def detail(values: Tensor, window: np.ndarray) -> Tensor:
+    """Each value less its local mean, over the local spread. `window` is a Gaussian's sigma in voxels."""
+    residual = values - lattice.smoothed(values, window)
+    return residual / (lattice.smoothed(residual.square(), window) + NOISE_FLOOR**2).sqrt()
+
+
+def _scaled(array: np.ndarray) -> Tensor:
+    values = torch.from_numpy(array.astype(np.float32)).nan_to_num_(0, 0, 0)
+    low, high = np.percentile(values[:, ::2, ::2].numpy(), [1, 99])
+    return values.sub_(low).div_((high - low) or 1).clamp_(0, BRIGHTEST)
+
 
 def pyramid_of(image: Volume) -> Pyramid:
     return Pyramid(image, [level.voxel_mm for level in LEVELS])
@@ -37,7 +91,7 @@ def pyramid_of(image: Volume) -> Pyramid:
 
 def register(fixed: Pyramid, moving: Pyramid, levels: Sequence[Level] = LEVELS) -> Displacement:
     """Where each point of `fixed` lies in `moving`. Their grids may differ."""
-    shift = search(fixed, moving, levels[0].voxel_mm)
+    shift = _search(fixed, moving, levels[0].voxel_mm)
     for level in levels:
         match = _Match(fixed, moving, level)
         shift = lattice.resized(shift, match.nodes.shape)
@@ -45,6 +99,59 @@ def register(fixed: Pyramid, moving: Pyramid, levels: Sequence[Level] = LEVELS) 
             regulariser = Regulariser(shift, match.nodes.spacing, level.stiffness)
             shift += regulariser.step(shift, *match.linearised(shift))
     return match.displacement(shift)
+
+
+def _search(fixed: Pyramid, moving: Pyramid, voxel_mm: float) -> Tensor:
+    """Millimetres along the fixed grid's axes, of shape (3, ...) on a lattice of it."""
+    voxels = lattice.coarsened(fixed.grid, voxel_mm)
+    reach = np.round(REACH_MM / voxels.spacing).astype(int) * (np.array(voxels.shape) > 1)
+    steps = [
+        torch.arange(-count, count + 1.0) * size for count, size in zip(reach, voxels.spacing, strict=True)
+    ]
+    shifts = torch.stack(torch.meshgrid(steps, indexing="ij"))
+    costs = _mismatches(fixed.contrast[voxel_mm], _padded(moving, voxel_mm, voxels, reach), voxels)
+    costs += COST_PER_MM * shifts.norm(dim=0)[..., None, None, None]
+    total = costs.clone()
+    for axis, jump_cost in enumerate(JUMP_COSTS, start=3):
+        total += _advice(costs.movedim(axis, 0).contiguous(), jump_cost).movedim(0, axis)
+    return shifts.flatten(1)[:, total.flatten(0, 2).min(dim=0).indices]
+
+
+def _padded(moving: Pyramid, voxel_mm: float, voxels: Grid, reach: np.ndarray) -> Tensor:
+    """The moving image on `voxels`, and `reach` voxels beyond them on each side."""
+    wider = lattice.window(voxels, -reach, voxels.shape + 2 * reach)
+    points = lattice.transformed(lattice.world_points(wider), lattice.world_to_unit(moving.grid))
+    return lattice.sampled(moving.contrast[voxel_mm][None], points)[0]
+
+
+def _mismatches(fixed: Tensor, padded: Tensor, voxels: Grid) -> Tensor:
+    """Three axes of shifts, then three of nodes."""
+    nodes = lattice.coarsened(voxels, SEARCH_NODE_MM)
+    gather = [lattice.averaging(*sizes) for sizes in zip(voxels.shape, nodes.shape, strict=True)]
+    for axis, size in enumerate(voxels.shape):
+        padded = padded.unfold(axis, size, 1)
+    costs, difference = torch.empty(*padded.shape[:3], *nodes.shape), torch.empty(padded.shape[2:])
+    for shift in itertools.product(*map(range, padded.shape[:2])):
+        torch.sub(padded[shift], fixed, out=difference)
+        costs[shift] = lattice.along_axes(difference.abs_().clamp_(max=1), gather)
+    return costs
+
+
+def _advice(costs: Tensor, jump_cost: float) -> Tensor:
+    """For each node and shift, the cost of the best paths that reach it from both ends of the first axis."""
+    advice = torch.zeros_like(costs)
+    for order in (range(len(costs)), reversed(range(len(costs)))):
+        path = torch.zeros_like(costs[0])
+        for node in order:
+            advice[node] += path
+            path += costs[node]
+            path -= path.flatten(0, 2).amin(dim=0)
+            for axis in range(3):
+                stepped, count = path + STEP_COST, path.shape[axis] - 1
+                path.narrow(axis, 0, count).clamp_(max=stepped.narrow(axis, 1, count))
+                path.narrow(axis, 1, count).clamp_(max=stepped.narrow(axis, 0, count))
+            path.clamp_(max=jump_cost)
+    return advice
 
 
 class _Match:

@@ -50,6 +50,11 @@ class StudiesFolder:
         (self.private / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.private / "locks" / f"{name}.lock", poll_interval=0.005)
 
+    def check_outside(self, output: Path) -> None:
+        """Refuse an output folder in here, where its files would be taken for images or for tracings."""
+        if output.resolve().is_relative_to(self.path):
+            raise PleuraError(f"{output} is inside the studies folder. Write somewhere else.")
+
     def cache(self, name: str) -> Path:
         """A folder for what can be deleted without losing a label."""
         path = self.private / "cache" / name

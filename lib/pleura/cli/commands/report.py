@@ -17,15 +17,9 @@ def report(
     Example: pleura report --studies studies -o report --predict
     """
     from pleura.exchange.cycles import Cycles
-    from pleura.exchange.report import report_subject, update_measurements
+    from pleura.exchange.report import write_report
 
     cycles = Cycles(studies, subject or [], predict=predict)
     with Cohort(cycles.problems) as cohort:
-        reports = cohort.map(
-            lambda subject: report_subject(cycles.studies, subject, cycles.of(subject), output),
-            cycles.subjects,
-            name=lambda subject: subject.id,
-        )
-        asked_for = cycles.subjects if subject else cycles.studies.subjects
-        update_measurements(output, cycles.studies, asked_for, [row for rows in reports for row in rows])
-        print(f"Measured {len(reports)} subject(s) into {output}. {cycles.note}")
+        count = write_report(cycles, output, cohort)
+        print(f"Measured {count} subject(s) into {output}. {cycles.note}")
