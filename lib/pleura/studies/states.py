@@ -21,6 +21,8 @@ class State(StrEnum):
 CHECKED = frozenset({State.ABSENT, State.ACCEPTED, State.EDITED, State.REVIEWED})
 # A model must not be scored against its own output.
 SCORABLE = frozenset({State.EDITED, State.REVIEWED})
+# The voxels are as a model gave them.
+MODEL_OUTPUT = frozenset({State.PREDICTED, State.UNSEEN, State.ACCEPTED})
 
 
 def states_of(label: Label, traced: State | Mapping[Organ, State]) -> dict[Organ, State]:

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,28 @@ from pleura.errors import PleuraError
 from pleura.files import write_json
 from pleura.imaging.formats import extension_of, write_volume
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label, write_label, written_by_pleura
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import Finder
 from pleura.studies.folder import ConflictError, NotFoundError, StudiesFolder, check_name, read_json
-from pleura.studies.history import History, Version, copy_file, digest_of
+from pleura.studies.history import (
+    FOUND,
+    History,
+    Version,
+    copy_file,
+    digest_of,
+    read_named,
+    timestamp,
+    unreadable_version,
+)
+from pleura.studies.originals import original_file, read_original
+from pleura.studies.orphans import OrphanedLabels
 from pleura.studies.people import PEOPLE_FILE, People
+from pleura.studies.provenance import ProposalLog, fingerprints
 from pleura.studies.states import CHECKED, State, organs_in, states_of
 from pleura.studies.subjects import Phase, Subject, checksum_of
 
 _IMAGE_CACHE_BYTES = 400_000_000
-# The source of a label that was in `labels/final` without Pleura having saved it.
-FOUND = "found"
 
 
 class WithheldError(PleuraError):
@@ -63,6 +71,8 @@ class Studies(StudiesFolder):
         self._caches = threading.Lock()
         self._images = LRUCache[tuple[str, str], Volume](_IMAGE_CACHE_BYTES, lambda image: image.array.nbytes)
         self._checksums: dict[str, tuple[str, str]] = {}
+        self.proposed = ProposalLog(self)
+        self.orphans = OrphanedLabels(self)
         self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,6 +97,9 @@ class Studies(StudiesFolder):
         if found := self._phases.get(phase_id):
             return found
         raise NotFoundError(f"There is no image {phase_id!r} in the studies folder.")
+
+    def has_phase(self, phase_id: str) -> bool:
+        return phase_id in self._phases
 
     def phase(self, phase_id: str) -> Phase:
         return self.locate(phase_id)[1]
@@ -158,7 +171,9 @@ class Studies(StudiesFolder):
         return stored.only(states)
 
     def labelled(self, problems: list[str]) -> Iterator[tuple[Subject, Phase, StoredLabel]]:
-        """Every usable current label. A sentence for each withheld one is added to `problems`."""
+        """Every usable current label. `problems` gets a sentence for each withheld or orphaned one."""
+        self.orphans.reattach(phase for subject in self.subjects for phase in subject.phases)
+        problems += self.orphans.problems()
         for subject in self.subjects:
             for phase in subject.phases:
                 try:
@@ -199,15 +214,16 @@ class Studies(StudiesFolder):
             except WithheldError:
                 current = None
             _check_replaceable(phase, current, new_states, base, as_reviewer)
-            number = _next_number(history)
-            file = history.folder / f"{number:04d}.nii.gz"
-            write_label(label.on(phase.grid), file)
             version = Version(
-                number, author, _timestamp(), source, new_states, checksum, phase.signature,
-                file.name, digest_of(file), changes=changes or {}, review=review or {},
+                0, author, timestamp(), source, new_states, checksum, phase.signature, "", "",
+                changes=changes or {}, review=review or {},
             )  # fmt: skip
-            history.commit(version)
-        return version
+            return history.commit(label.on(phase.grid), version)
+
+    def model_output(self, phase: Phase, label: Label) -> frozenset[Organ]:
+        """The organs whose masks were once proposed for this image, or stored as a model's."""
+        marks = self.proposed.marks(self.checksum(phase)) | History(self.path, phase.id).model_output()
+        return frozenset(mark[0] for mark in fingerprints(label).items() if mark in marks)
 
     def restore(self, phase: Phase, number: int, *, author: str, as_reviewer: bool = False) -> Version:
         """Make an earlier version current again, as a new version."""
@@ -227,9 +243,13 @@ class Studies(StudiesFolder):
         stored = self.read_label(phase)
         if stored is None or not stored.version.is_reviewed:
             raise PleuraError(f"The label of {phase.id} is not reviewed, so there is nothing to reopen.")
-        # An approval leaves the bytes as they were, so the states from before it still hold.
-        before = [v for v in self.history(phase) if v.digest == stored.version.digest and not v.is_reviewed]
-        states = before[-1].states if before else State.EDITED
+        unchanged = self.model_output(phase, stored.label)
+        states = {
+            organ: (State.ACCEPTED if organ in unchanged else State.EDITED)
+            if state is State.REVIEWED
+            else state
+            for organ, state in stored.states.items()
+        }
         return self.save_label(
             phase, stored.label, states, author=author, source="reopen", as_reviewer=True, review=review
         )
@@ -242,17 +262,18 @@ class Studies(StudiesFolder):
     def pin(self, phase: Phase) -> None:
         """Record a label that was put in the folder, which ties it to the image as it is now.
 
-        After a folder was copied this also notes the image's new signature, so it is not checked again.
+        This also writes a lost record again and, after a folder was copied, notes the image's new signature.
         """
         history = History(self.path, phase.id)
         version = self.current(phase)
-        if version is None or (version.image_signature == phase.signature and version in history.versions()):
+        if version is None or (version.image_signature == phase.signature and version in history.recorded()):
             return
-        self.checksum(phase)
+        checksum = self.checksum(phase)
         with self.lock("labels"):
             self._keep_found_files(phase)
             if version := self.current(phase):
-                history.record(replace(version, image_signature=phase.signature))
+                tied = version.image_checksum or checksum
+                history.record(replace(version, image_checksum=tied, image_signature=phase.signature))
 
     def _current(self, phase: Phase) -> tuple[Version, Path] | None:
         history = History(self.path, phase.id)
@@ -267,59 +288,79 @@ class Studies(StudiesFolder):
             names = " and ".join(sorted(file.name for file in files))
             raise WithheldError(f"The label of {phase.id} is withheld: labels/final has both {names}.")
         if unknown:
-            version = self._describe_found(phase, unknown[0], _next_number(history))
-            label = _read(phase, unknown[0], version.names)
-            return replace(version, states=states_of(label, State.EDITED)), unknown[0]
+            return self._describe_found(phase, unknown[0]), unknown[0]
         version = next(version for version in reversed(versions) if version.digest in digests)
-        return version, history.folder / version.file
+        # The copy in the history, which no later save replaces; but the label does not depend on it.
+        kept = history.folder / version.file
+        return version, kept if kept.is_file() and digest_of(kept) == version.digest else digests[
+            version.digest
+        ]
 
     def _numbered(self, phase: Phase, number: int) -> tuple[Version, Path]:
         history = History(self.path, phase.id)
+        with suppress(WithheldError):
+            if (found := self._current(phase)) and found[0].number == number:
+                return found
         for version in history.versions():
             if version.number == number:
                 return version, history.folder / version.file
-        if (found := self._current(phase)) and found[0].number == number:
-            return found
         raise NotFoundError(f"The label of {phase.id} has no version {number}.")
 
     def _belonging(self, phase: Phase, version: Version) -> Version:
-        if version.image_signature != phase.signature and version.image_checksum != self.checksum(phase):
+        is_tied = version.image_checksum and version.image_signature != phase.signature
+        if is_tied and version.image_checksum != self.checksum(phase):
             raise WithheldError(
                 f"The label of {phase.id} is withheld: the image has changed since it was drawn. It is kept; "
                 "put the earlier image back to use it, or submit a new label."
             )
         return version
 
-    def _describe_found(self, phase: Phase, file: Path, number: int) -> Version:
-        """What is known of a file in `labels/final` before it is read."""
-        names: tuple[str, ...] = ()
-        author = "unknown"
-        # Stock MONAI Label's index speaks only of the file that was there before Pleura saved one.
-        if all(version.source == FOUND for version in self.history(phase)):
-            indexed = _in_stock_index(self._stock_index, phase.id)
-            with suppress(PleuraError):
-                names, author = (names, author) if written_by_pleura(file) else indexed
-        name = f"{number:04d}{extension_of(file.name)}"
-        states = dict.fromkeys(Organ, State.UNTRACED)
-        time = _timestamp(file.stat().st_mtime)
-        return Version(number, author, time, FOUND, states, "", phase.signature, name, digest_of(file), names)
+    def _describe_found(self, phase: Phase, file: Path) -> Version:
+        """A file in `labels/final` that Pleura did not save there. What a model made is no tracing."""
+        history = History(self.path, phase.id)
+        earlier = history.versions()
+        try:
+            is_first = all(version.source == FOUND for version in earlier)
+            version = history.describe(file, history.next_number(), phase.grid, is_first=is_first)
+        except PleuraError as error:
+            raise WithheldError(f"The label of {phase.id} is withheld. {error}") from error
+        if not self.proposed.path.exists() and not original_file(self.path, phase.id):
+            return version
+        checksum = self.checksum(phase)
+        accepted, proposed = set(), self.proposed.marks(checksum)
+        with suppress(PleuraError):
+            # Stock MONAI Label stores in `labels/final` what a person submitted.
+            accepted |= set(fingerprints(read_original(self.path, phase, checksum)).items()) - proposed
+        with suppress(PleuraError):
+            for last in earlier[-1:]:
+                before = fingerprints(_read(phase, history.folder / last.file, last.names)).items()
+                accepted |= {mark for mark in before if mark in proposed and mark[0] in last.checked}
+        states = dict(version.states)
+        for mark in fingerprints(_read(phase, file, version.names)).items():
+            if states[mark[0]] is State.EDITED and mark in accepted | proposed:
+                states[mark[0]] = State.ACCEPTED if mark in accepted else State.PREDICTED
+        return replace(version, states=states)
 
     def _keep_found_files(self, phase: Phase) -> None:
         """Copy into the history whatever `labels/final` has that Pleura did not save, usable or not."""
         history = History(self.path, phase.id)
         for file in history.final_files():
-            if digest_of(file) not in {version.digest for version in history.versions()}:
-                version = self._describe_found(phase, file, _next_number(history))
-                with suppress(WithheldError):
-                    version = replace(
-                        version, states=states_of(_read(phase, file, version.names), State.EDITED)
-                    )
-                copy_file(file, history.folder / version.file)
-                history.record(replace(version, image_checksum=self.checksum(phase)))
-
-    @cached_property
-    def _stock_index(self) -> dict[str, Any]:
-        return read_json(self.path / "datastore_v2.json")
+            known = {version.digest: history.folder / version.file for version in history.versions()}
+            if kept := known.get(digest := digest_of(file)):
+                if not kept.is_file() or digest_of(kept) != digest:
+                    copy_file(file, kept)
+                continue
+            try:
+                version = self._describe_found(phase, file)
+            except WithheldError:
+                version = unreadable_version(file, history.next_number())
+            if not version.image_checksum:
+                version = replace(
+                    version, image_checksum=self.checksum(phase), image_signature=phase.signature
+                )
+            # The record first: without one, a reader would describe the copy from its header alone.
+            history.record(version)
+            copy_file(file, history.folder / version.file)
 
 
 @lru_cache(maxsize=1)
@@ -327,16 +368,9 @@ def _opened_once(path: Path) -> Studies:
     return Studies(path)
 
 
-def _in_stock_index(index: Mapping[str, Any], image_id: str) -> tuple[tuple[str, ...], str]:
-    """The segment names and the author. A value is 1 + the name's position: the index's `idx` can be off."""
-    info = index.get("objects", {}).get(image_id, {}).get("labels", {}).get("final", {}).get("info", {})
-    names = [segment["name"] for segment in info.get("label_info") or [] if segment["name"] != "background"]
-    return tuple(names), str(info.get("client_id") or "unknown")
-
-
 def _read(phase: Phase, file: Path, names: tuple[str, ...]) -> Label:
     try:
-        return read_label(file, phase.grid, dict(enumerate(names, 1)), ignore_unknown=True)
+        return read_named(file, phase.grid, names)
     except PleuraError as error:
         raise WithheldError(f"The label of {phase.id} is withheld. {error}") from error
 
@@ -360,12 +394,3 @@ def _check_replaceable(
             f"{current.author} has labelled {min(unchecked).key} in {phase.id}, and a prediction that nobody "
             "has looked at cannot replace it."
         )
-
-
-def _next_number(history: History) -> int:
-    return max((version.number for version in history.versions()), default=0) + 1
-
-
-def _timestamp(seconds: float | None = None) -> str:
-    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="seconds")

@@ -1,0 +1,130 @@
+"""Which masks are a model's output, so that none ever passes for a person's tracing.
+
+A mask is known by its fingerprint. A label file carries each organ's fingerprint and state in its header,
+which stays true however the file is copied: an organ that is changed later no longer matches. A studies
+folder also logs the fingerprint of every mask that its server has proposed.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pleura.errors import is_full_disk
+from pleura.imaging.formats import read_header
+from pleura.imaging.label import Label
+from pleura.imaging.label_files import write_label
+from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.segments import with_holes_filled
+from pleura.studies.folder import StudiesFolder
+from pleura.studies.states import MODEL_OUTPUT, State
+
+STATES_NOTE = "pleura_states"
+
+# An organ and the fingerprint of a mask of it.
+Mark = tuple[Organ, str]
+
+_fingerprints: WeakKeyDictionary[Label, dict[Organ, str]] = WeakKeyDictionary()
+
+
+def fingerprint(canonical_mask: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(canonical_mask.shape).encode())
+    digest.update(np.packbits(canonical_mask).data)
+    return digest.hexdigest()[:16]
+
+
+def fingerprints(label: Label) -> Mapping[Organ, str]:
+    """Of each traced organ: the same in any file format and axis order."""
+    if label not in _fingerprints:
+        canonical = Label(label.flat.canonical())
+        _fingerprints[label] = {organ: fingerprint(canonical.mask(organ)) for organ in canonical.traced}
+    return _fingerprints[label]
+
+
+def marks_of(label: Label, organs: Iterable[Organ]) -> set[Mark]:
+    """The marks of these organs in every form in which they come back from an editor unchanged.
+
+    Reading a label fills the holes in its skin, and flattening it hides what lies under `unreadable`.
+    """
+    forms, organs = [label, with_holes_filled(label)], set(organs)
+    if label.unreadable is not None:
+        forms.append(with_holes_filled(Label(label.flat.with_array(label.flat.array * ~label.unreadable))))
+    return {mark for form in forms for mark in fingerprints(form).items() if mark[0] in organs}
+
+
+def state_notes(label: Label, states: Mapping[Organ, State]) -> dict[str, str]:
+    """Notes for `write_label` that give the states of these organs."""
+    return _notes((mark, states[mark[0]]) for mark in fingerprints(label).items() if mark[0] in states)
+
+
+def write_proposal(label: Label, path: Path, given: Iterable[Organ] = ()) -> None:
+    """Write a model's result. Every organ but the `given` ones, which a person drew, counts as predicted."""
+    marks = marks_of(label, set(label.traced).difference(given))
+    write_label(label, path, notes=_notes((mark, State.PREDICTED) for mark in sorted(marks)))
+
+
+def noted_marks(notes: Mapping[str, object]) -> dict[Mark, State]:
+    entries = re.findall(r"(\w+):(\w+):(\w+)", str(notes.get(STATES_NOTE, "")))
+    return {
+        (organ, mask): State(state)
+        for name, state, mask in entries
+        if (organ := organ_named(name)) and state in tuple(State)
+    }
+
+
+def noted_states(path: Path, label: Label) -> dict[Organ, State]:
+    """The states that a file's header gives for those organs of its label that are still as it says."""
+    noted = noted_marks(read_header(path).notes)
+    return {mark[0]: noted[mark] for mark in (fingerprints(label).items() if noted else ()) if mark in noted}
+
+
+def model_output_in(path: Path, label: Label) -> frozenset[Organ]:
+    """The organs of a file's label that its header shows to be a model's unchanged output."""
+    return frozenset(organ for organ, state in noted_states(path, label).items() if state in MODEL_OUTPUT)
+
+
+def _notes(entries: Iterable[tuple[Mark, State]]) -> dict[str, str]:
+    return {
+        STATES_NOTE: " ".join(f"{organ.key}:{state}:{mask}" for (organ, mask), state in entries) or "none"
+    }
+
+
+class ProposalLog:
+    """Every mask that was ever proposed for an image, filed by the image's checksum. It is no cache."""
+
+    def __init__(self, folder: StudiesFolder) -> None:
+        self._folder = folder
+        self.path = folder.private / "proposed"
+        self._unwritten: dict[str, set[Mark]] = {}
+
+    def marks(self, checksum: str) -> set[Mark]:
+        return set(self._written(checksum)) | self._unwritten.get(checksum, set())
+
+    def add(self, checksum: str, marks: set[Mark]) -> None:
+        """Raises if they cannot be kept, so that they are not handed out either."""
+        new = (marks | self._unwritten.get(checksum, set())).difference(self._written(checksum))
+        if not new:
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with (self.path / checksum).open("a", encoding="ascii") as file:
+                # The line break comes first, in case an earlier write was cut short.
+                file.write("".join(f"\n{organ.key} {mask}" for organ, mask in sorted(new)))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            # A read-only folder takes no label either, so it can still be looked at.
+            if is_full_disk(error) or os.access(self._folder.path, os.W_OK):
+                raise
+            self._unwritten[checksum] = new
+
+    def _written(self, checksum: str) -> Iterator[Mark]:
+        with suppress(FileNotFoundError):
+            for name, mask in re.findall(rb"(\w+) (\w{16})", (self.path / checksum).read_bytes()):
+                if organ := organ_named(name.decode()):
+                    yield organ, mask.decode()
