@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_SCRATCH = ".pleura-partial-"
-_OWN_SCRATCH = f"{_SCRATCH}{zlib.crc32(platform.node().encode()):08x}-"
+SCRATCH_PREFIX = ".pleura-partial-"
+_OWN_SCRATCH = f"{SCRATCH_PREFIX}{zlib.crc32(platform.node().encode()):08x}-"
 # A folder's lock does not reach other machines that share a disk, so their folders go by age.
 _ABANDONED_AFTER_S = 24 * 3600
 
@@ -54,7 +54,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 def remove_abandoned(parent: Path) -> None:
     """Delete the scratch folders, with their partial files, that killed processes left in `parent`."""
-    for folder in parent.glob(f"{_SCRATCH}*"):
+    for folder in parent.glob(f"{SCRATCH_PREFIX}*"):
         with suppress(OSError), _locked(folder, wait=False) as unused:
             is_old = time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S
             if unused is not False and (is_old or (unused and folder.name.startswith(_OWN_SCRATCH))):

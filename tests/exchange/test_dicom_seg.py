@@ -108,3 +108,21 @@ def test_a_source_with_other_voxels_is_refused(pleura, images, marked_label):
     labelled(marked_label)
     save(classic(images[2:]), Path("export"))
     assert "has its voxels" in pleura(*EXPORT, "--source", "export", status=1)
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_masked_attributes_are_left_empty_and_the_same_label_keeps_its_uids(pleura, images, marked_label):
+    masked = dict.fromkeys(
+        ["PatientBirthDate", "StudyDate", "StudyTime", "PatientSex", "PatientAge"], "********"
+    )
+    save(classic(images[:1], **masked), Path("studies/export"))
+    uids = []
+    for label in (marked_label, marked_label, Label(marked_label.flat)):
+        phase = labelled(label, 0)
+        pleura(*EXPORT)
+        written = pydicom.dcmread(f"out/{phase.id}.dcm")
+        uids.append((written.SeriesInstanceUID, written.SOPInstanceUID))
+    assert not any(written.get(keyword) for keyword in masked)
+    assert (written.PatientName, "PatientBirthDate" in written) == (NAME, True)
+    assert uids[0] == uids[1]
+    assert not set(uids[0]) & set(uids[2])

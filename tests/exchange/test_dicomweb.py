@@ -18,14 +18,20 @@ def serve():
     """Starts a server whose `reply(request)` gives a status and a body."""
     servers = []
 
-    def start(reply):
+    def start(reply, headers=None):
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 status, body = reply(self)
                 self.send_response(status)
                 self.send_header("Content-Type", 'multipart/related; type="application/dicom"; boundary="b"')
+                for header in (headers or {}).items():
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
 
             def log_message(self, *_):
                 pass
@@ -88,3 +94,44 @@ def test_a_series_that_arrives_incomplete_is_refused(serve, tmp_path):
     archive = serve(lambda request: (200, series[offset_of(request) :] if "?" in request.path else body))
     with pytest.raises(PleuraError, match="sent only 1 "), archive.pulled("1.2.1"):
         pass
+
+
+def test_a_series_that_is_sent_in_part_is_refused_without_a_count(serve, tmp_path):
+    part = b"\r\n--b\r\nContent-Type: application/dicom\r\n\r\n"
+    body = part + save(classic(noise_phases(1)), tmp_path)[0].read_bytes() + b"\r\n--b--"
+    series = results([5], "0020000E")
+    archive = serve(
+        lambda request: (200, series[offset_of(request) :]) if "?" in request.path else (206, body)
+    )
+    with pytest.raises(PleuraError, match="HTTP 206"), archive.pulled("1.2.1"):
+        pass
+
+
+def test_a_server_that_ignores_the_offset_is_reported(serve):
+    archive = serve(lambda _: (200, results(range(3))))
+    archive.studies({})
+    assert "repeats its first page" in archive.problems[0]
+    warning = {"Warning": '299 pacs: "There are 4 additional results that can be requested"'}
+    with pytest.raises(PleuraError, match="repeats its first page"):
+        serve(lambda _: (200, results(range(3))), warning).studies({})
+
+
+def test_other_modalities_are_listed(serve):
+    series = [results([5], "0020000E")[0] | {"00080060": {"vr": "CS", "Value": ["CT"]}}]
+    archive = serve(lambda request: (200, series[offset_of(request) :]))
+    with archive.pulled("1.2.1") as files:
+        assert not files
+    assert "its modality is CT" in archive.problems[0]
+
+
+def test_a_file_that_is_refused_as_a_duplicate_counts_as_stored(serve):
+    dataset, other = classic(noise_phases(1), SOPInstanceUID="1.2.7")[0], classic(noise_phases(1))[0]
+    for each in (dataset, other):
+        each.fix_meta_info()
+        each.preamble = bytes(128)
+    archive = serve(
+        lambda request: (200, results([7], "00080018")) if request.command == "GET" else (409, b"")
+    )
+    archive.store(dataset)
+    with pytest.raises(PleuraError, match="HTTP 409"):
+        archive.store(other)

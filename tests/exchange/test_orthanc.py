@@ -91,19 +91,9 @@ def test_pull_trace_and_store(pleura, images, marked_label, tmp_path, monkeypatc
         np.testing.assert_array_equal(phase.read().on(images[1].grid).array, images[1].array)
 
         studies.save_label(phase, marked_label, State.EDITED, author="annotator")
-        pleura(
-            "export",
-            "--studies",
-            "studies",
-            "-o",
-            "out",
-            "--format",
-            "dicom-seg",
-            "--source",
-            url,
-            "--store",
-            url,
-        )
+        export = ("export", "--studies", "studies", "--format", "dicom-seg", "--source", url, "--store", url)
+        pleura(*export, "-o", "out")
+        pleura(*export, "-o", "again")
         query = {"Level": "Instance", "Query": {"Modality": "SEG", "PatientID": PATIENT_ID}}
         (found,) = requests.post(f"{ROOT}/tools/find", json=query, auth=LOGIN).json()
         stored = requests.get(f"{ROOT}/instances/{found}/file", auth=LOGIN).content

@@ -1,7 +1,10 @@
-"""DICOM Segmentation objects, out and in."""
+"""Writing DICOM Segmentation objects."""
 
+import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 import cv2
@@ -10,19 +13,17 @@ import numpy as np
 import pydicom
 from pydicom.sr.coding import Code
 from pydicom.uid import MRImageStorage, generate_uid
+from pydicom.valuerep import DA, TM, validate_value
 
 from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import Frame
-from pleura.imaging.dicom.pixels import planes
-from pleura.imaging.dicom.stacks import Stack, grid_of
+from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
-from pleura.imaging.segments import UNREADABLE, Segment, absent_name
+from pleura.imaging.segments import UNREADABLE, absent_name
 from pleura.imaging.terminology import TERMS, UNREADABLE_TERMS, Term, Terms
 from pleura.imaging.volume import Grid
 
-# Of a voxel. Other programs round the positions that they write.
-_PLACING_TOLERANCE = 0.1
 _FIRST_SERIES_NUMBER = 900
 # Required of a segmentation even if empty, and dropped by some anonymisers.
 _MAY_BE_EMPTY = (
@@ -34,7 +35,10 @@ _MAY_BE_EMPTY = (
 def make_segmentation(
     label: Label, submitted: frozenset[Organ], source: Stack, phase: int
 ) -> pydicom.Dataset:
-    """A segmentation in the source images' study, each frame referring to the image that it was drawn on."""
+    """A segmentation in the source images' study, each frame referring to the image that it was drawn on.
+
+    Its UIDs are digests of its content, so an archive that is sent the same label again holds it once.
+    """
     label = label.on(source.grid)
     segments = [(organ.key, organ, label.mask(organ)) for organ in label.traced]
     segments += [(absent_name(organ), organ, label.mask(organ)) for organ in sorted(label.absent)]
@@ -49,15 +53,23 @@ def make_segmentation(
     first = pydicom.dcmread(source.frames[0].header.path, stop_before_pixels=True, force=True)
     if not first.get("FrameOfReferenceUID"):
         raise PleuraError("Its DICOM images have no Frame of Reference UID, which a segmentation needs.")
-    stand_ins = [_stand_in(first, frame, source.grid) for frame in source.frames]
+    identity = _patient_and_study(first)
+    stand_ins = [_stand_in(identity, frame, source.grid) for frame in source.frames]
+    origins = [(frame.header.instance_uid, frame.index) for frame in source.frames]
+    kinds = [(item.SegmentLabel, item.SegmentAlgorithmType) for item in descriptions]
+    digest = hashlib.sha256(repr((identity.StudyInstanceUID, origins, kinds, phase)).encode())
+    for mask in masks:
+        digest.update(np.packbits(mask).data)
+    # Under 2.25, any number of 128 bits makes a UID.
+    series_uid, instance_uid = (f"2.25.{int.from_bytes(digest.digest()[at : at + 16])}" for at in (0, 16))
     segmentation = highdicom.seg.Segmentation(
         source_images=stand_ins,
         pixel_array=np.stack([mask.T for mask in masks], axis=-1).view(np.uint8),
         segmentation_type="BINARY",
         segment_descriptions=descriptions,
-        series_instance_uid=generate_uid(),
+        series_instance_uid=series_uid,
         series_number=_FIRST_SERIES_NUMBER + phase,
-        sop_instance_uid=generate_uid(),
+        sop_instance_uid=instance_uid,
         instance_number=1,
         manufacturer="Pleura",
         manufacturer_model_name="Pleura",
@@ -102,12 +114,31 @@ def _lab(colour: Sequence[int]) -> list[float]:
     return cv2.cvtColor(np.array([[colour]], np.float32) / 255, cv2.COLOR_RGB2Lab)[0, 0].tolist()
 
 
-def _stand_in(first: pydicom.Dataset, frame: Frame, grid: Grid) -> pydicom.Dataset:
+def _patient_and_study(image: pydicom.Dataset) -> pydicom.Dataset:
+    """What a segmentation copies from its images. A value that an anonymiser spoilt is left empty."""
+    copied = pydicom.Dataset()
+    for keyword in _MAY_BE_EMPTY:
+        setattr(copied, keyword, "")
+    patient = [tag for tag in image.keys() if tag.group == 0x0010]  # noqa: SIM118
+    for tag in [*patient, *map(pydicom.tag.Tag, _MAY_BE_EMPTY)]:
+        # pydicom raises several kinds of error, some as early as on looking the value up.
+        with suppress(Exception):
+            element = image[tag]
+            if element.VR in ("DA", "TM"):
+                (DA if element.VR == "DA" else TM)(element.value)
+            if element.VR in ("DA", "TM", "AS", "CS", "DS"):
+                validate_value(element.VR, str(element.value), pydicom.config.RAISE)
+            if element.keyword != "PatientSex" or re.fullmatch("[MFO]", element.value):
+                copied[element.tag] = element
+    for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
+        setattr(copied, keyword, image.get(keyword))
+    return copied
+
+
+def _stand_in(identity: pydicom.Dataset, frame: Frame, grid: Grid) -> pydicom.Dataset:
     """A frame as a classic image. highdicom takes neither part of a multi-frame file nor several series."""
     image = pydicom.Dataset()
-    image.update({element.tag: element for element in first.group_dataset(0x0010) if not element.is_private})
-    for keyword in (*_MAY_BE_EMPTY, "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
-        setattr(image, keyword, first.get(keyword))
+    image.update(identity)
 
     def decimals(values: np.ndarray) -> list[str]:
         return [f"{value:.9g}" for value in values.ravel().round(9)]
@@ -144,38 +175,3 @@ def _refer_to(segmentation: pydicom.Dataset, frames: dict[str, Frame], sop_class
     segmentation.ReferencedSeriesSequence = [pydicom.Dataset() for _ in by_series]
     for item, (uid, instances) in zip(segmentation.ReferencedSeriesSequence, by_series.items(), strict=True):
         item.SeriesInstanceUID, item.ReferencedInstanceSequence = uid, instances
-
-
-def read_segmentation(frames: Sequence[Frame], grid: Grid) -> list[Segment]:
-    """The segments of one file on an image's voxels, under their own names."""
-    dataset = pydicom.dcmread(frames[0].header.path, stop_before_pixels=True, force=True)
-    names = {item.SegmentNumber: str(item.SegmentLabel) for item in dataset.SegmentSequence}
-    masks = {number: np.zeros(grid.shape, bool) for number in names}
-    half = (dataset.get("MaximumFractionalValue") or 0) / 2
-    if len({(frame.segment_number, *frame.position.round(1)) for frame in frames}) < len(frames):
-        raise PleuraError("The segmentation holds several phases, or a doubled slice. Save one phase a file.")
-    for place, plane in planes(frames):
-        frame = frames[place]
-        origin, steps = _placing(frame, grid)
-        drawn = np.argwhere(plane > half)
-        indices = origin + drawn @ steps
-        if (indices < 0).any() or (indices >= grid.shape).any():
-            raise PleuraError(
-                "The segmentation reaches outside its image. Check that it was drawn on this image."
-            )
-        # In a label map segmentation the pixel, not the frame, names the segment.
-        numbers = np.full(len(drawn), frame.segment_number) if frame.segment_number else plane[tuple(drawn.T)]
-        for number in np.unique(numbers):
-            masks[number][tuple(indices[numbers == number].T)] = True
-    return [Segment(names[number], mask) for number, mask in masks.items()]
-
-
-def _placing(frame: Frame, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The voxel of the frame's first pixel, and the step in voxels along each of its axes."""
-    ends = np.array([[0, 0, 0], [frame.shape[0], 0, 0], [0, frame.shape[1], 0]])
-    indices = grid.to_index(grid_of([[frame]]).to_world(ends))
-    origin = indices[0].round().astype(int)
-    steps = ((indices[1:] - origin) / np.array(frame.shape)[:, None]).round().astype(int)
-    if np.abs(origin + ends[:, :2] @ steps - indices).max() > _PLACING_TOLERANCE or np.abs(steps).sum() != 2:
-        raise PleuraError("The segmentation does not lie on its image's voxels. Was it drawn on this image?")
-    return origin, steps

@@ -1,12 +1,14 @@
 """Writing labels in the formats that other programs read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pleura.analysis.measures import LabelledPhase
+from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
-from pleura.exchange.cycles import Cycles
+from pleura.exchange.cycles import Cycles, check_outside
 from pleura.exchange.dicom_seg import make_segmentation
 from pleura.exchange.dicomweb import Archive
 from pleura.exchange.nnunet import Dataset
@@ -17,14 +19,17 @@ from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import ORGANS, Organ, organ_named
 from pleura.imaging.segments import UNREADABLE
-from pleura.studies.subjects import Subject
+from pleura.studies.results import ResultFolder
+from pleura.studies.subjects import Phase, Subject, source_of
 
 # The labels to export, by the index of their phase.
 Labels = Mapping[int, LabelledPhase]
 
+_SUFFIXES = {"nifti": ".nii.gz", "seg-nrrd": ".seg.nrrd", "masks": ""}
+
 
 @dataclass(frozen=True)
-class Settings:
+class ExportSettings:
     """`source`, `store` and `key` are for DICOM SEG: where the images came from, and a server to store to."""
 
     format: str = "nifti"
@@ -48,17 +53,27 @@ def organs_named(names: Iterable[str] | None) -> frozenset[Organ]:
     return frozenset(filter(None, organs.values())) or frozenset(ORGANS)
 
 
+def export_labels(cycles: Cycles, folder: Path, settings: ExportSettings, runner: TaskRunner) -> int:
+    """Write the labels of these cycles into a folder. Returns how many phases had something to export."""
+    check_outside(folder, cycles.studies)
+    export = Export(cycles, folder, settings)
+    counts = runner.map(export.add, cycles.subjects, name=lambda subject: subject.id)
+    if counts:
+        export.finish()
+    return sum(counts)
+
+
 class Export:
     """Takes subjects one at a time, so that a bad one spoils no other."""
 
-    def __init__(self, cycles: Cycles, folder: Path, settings: Settings) -> None:
+    def __init__(self, cycles: Cycles, folder: Path, settings: ExportSettings) -> None:
         self._cycles, self._studies, self._folder, self._settings = cycles, cycles.studies, folder, settings
         self._dataset = (
             Dataset(self._studies, folder, settings.organs) if settings.format == "nnunet" else None
         )
         self._sources = Sources(self._studies, settings.source, settings.key)
         self._archive = Archive(settings.store) if settings.store else None
-        self._count = 0
+        self._results, self._count = ResultFolder(folder), 0
 
     def add(self, subject: Subject) -> int:
         """Returns how many of its phases had something to export."""
@@ -70,7 +85,8 @@ class Export:
         if labels:
             self._write(subject, labels)
         for phase in subject.phases if labels and settings.images else ():
-            write_volume(self._studies.image(phase), self._folder / "images" / f"{phase.id}.nii.gz")
+            with self._writing([phase], path := self._folder / "images" / f"{phase.id}.nii.gz"):
+                write_volume(self._studies.image(phase), path)
         self._count += len(labels)
         return len(labels)
 
@@ -82,25 +98,24 @@ class Export:
         if self._dataset:
             self._dataset.finish()
 
+    def _writing(self, phases: Sequence[Phase], path: Path) -> AbstractContextManager[None]:
+        """Refuses to replace what was exported from another image."""
+        return self._results.writing(source_of(*phases, checksum=self._studies.checksum), path)
+
     def _write(self, subject: Subject, labels: Labels) -> None:
-        named = {subject.phases[index].id: label for index, (label, _) in labels.items()}
+        by_phase = {subject.phases[index]: label for index, (label, _) in labels.items()}
         match self._settings.format:
-            case "nifti" | "seg-nrrd" as kind:
-                for name, label in named.items():
-                    write_label(
-                        label, self._folder / (name + (".nii.gz" if kind == "nifti" else ".seg.nrrd"))
-                    )
-            case "masks":
-                for name, label in named.items():
-                    _write_organ_masks(label, self._folder / name)
+            case "nifti" | "seg-nrrd" | "masks" as kind:
+                write = _write_organ_masks if kind == "masks" else write_label
+                for phase, label in by_phase.items():
+                    with self._writing([phase], path := self._folder / f"{phase.id}{_SUFFIXES[kind]}"):
+                        write(label, path)
             case "seq-nrrd":
                 self._write_sequences(subject, labels)
             case "dicom-seg":
                 self._write_dicom_segmentations(subject, labels)
             case "nnunet" if self._dataset:
-                self._dataset.add(
-                    subject, {self._studies.phase(name): label for name, label in named.items()}
-                )
+                self._dataset.add(subject, by_phase)
             case unknown:
                 raise PleuraError(f"The format {unknown!r} is unknown.")
 
@@ -115,13 +130,15 @@ class Export:
         index = {"axis 0 index type": "numeric", "axis 0 index values": " ".join(map(str, range(count)))}
         for suffix, node, volumes in (("", "Scalar", images), ("_labels", "LabelMap", flats)):
             notes = index | {"DataNodeClassName": f"vtkMRML{node}VolumeNode"}
-            write_phases(volumes, self._folder / f"{subject.id}{suffix}.seq.nrrd", notes=notes)
+            with self._writing(subject.phases, path := self._folder / f"{subject.id}{suffix}.seq.nrrd"):
+                write_phases(volumes, path, notes=notes)
 
     def _write_dicom_segmentations(self, subject: Subject, labels: Labels) -> None:
         with self._sources.of(subject) as stacks:
             for index, (label, submitted) in labels.items():
                 segmentation = make_segmentation(label, submitted, stacks[index], index)
-                with replacing(self._folder / f"{subject.phases[index].id}.dcm") as partial:
+                path = self._folder / f"{subject.phases[index].id}.dcm"
+                with self._writing([subject.phases[index]], path), replacing(path) as partial:
                     segmentation.save_as(partial)
                 if self._archive:
                     self._archive.store(segmentation)

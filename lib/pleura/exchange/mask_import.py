@@ -8,18 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
-from pleura.exchange.arrivals import Arrivals
-from pleura.exchange.masks import IGNORE, WHOLE_MASK, MaskFile, read_masks
+from pleura.exchange.importer import Importer
+from pleura.exchange.mask_parts import IGNORE, OTHERS, WHOLE_MASK
+from pleura.exchange.masks import MaskFile, read_masks
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, organ_named
 from pleura.imaging.segments import UNREADABLE
 from pleura.studies.subjects import Subject
-from pleura.table_reading import read_table
+from pleura.table_reading import TABLE_SUFFIXES, read_table
 
 
 @dataclass(frozen=True)
-class Tracing:
+class PhaseMasks:
     """The masks of one phase, which is given by its number from 0 or by the end of its id, such as `EE`."""
 
     subject: str
@@ -30,7 +32,20 @@ class Tracing:
         return f"{self.subject} phase {self.phase}" if self.phase else self.subject
 
 
-def read_mapping(table: Path) -> list[Tracing]:
+def masks_to_import(
+    studies: Path, file: Path, subject: str, phase: str, pairs: Sequence[str]
+) -> list[PhaseMasks]:
+    """One mask of a `subject`, with texts such as `2=left_lung`; or, without a subject, a table of masks."""
+    if not studies.is_dir():
+        raise PleuraError(f"The studies folder {studies} does not exist. Import the images first.")
+    if subject:
+        return [PhaseMasks(subject, phase, [MaskFile(file, parse_pairs(pairs))])]
+    if phase or pairs or file.suffix.lower() not in TABLE_SUFFIXES:
+        raise PleuraError("Give a mask with --subject, or a .csv or .xlsx table of masks alone.")
+    return read_mapping(file)
+
+
+def read_mapping(table: Path) -> list[PhaseMasks]:
     """From the columns file, subject, phase, organ and value. Files are found from the table's folder."""
     pairs: dict[tuple[str, str], dict[Path, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for row in read_table(table, ("file", "subject")):
@@ -45,7 +60,7 @@ def read_mapping(table: Path) -> list[Tracing]:
             raise row.error(str(error)) from None
     if not pairs:
         raise PleuraError(f"{table} lists no masks.")
-    return [Tracing(*place, [MaskFile(*file) for file in files.items()]) for place, files in pairs.items()]
+    return [PhaseMasks(*place, [MaskFile(*file) for file in files.items()]) for place, files in pairs.items()]
 
 
 def parse_pairs(pairs: Iterable[str]) -> Mapping[str, str]:
@@ -57,14 +72,18 @@ def parse_pairs(pairs: Iterable[str]) -> Mapping[str, str]:
     return organs
 
 
-def import_tracing(tracing: Tracing, arrivals: Arrivals) -> str:
-    """Returns a line that says what arrived."""
-    subject = arrivals.studies.subject(tracing.subject)
-    index = _phase_index(subject, tracing.phase)
-    phase = subject.phases[index]
-    label = read_masks(tracing.files, phase.grid, index, len(subject.phases))
-    arrivals.add_label(phase, label)
-    return f"{phase.id}: {describe(label)}"
+def import_masks(phases: Sequence[PhaseMasks], importer: Importer, runner: TaskRunner) -> list[str]:
+    """A line for each phase that says what was imported."""
+
+    def add(masks: PhaseMasks) -> str:
+        subject = importer.studies.subject(masks.subject)
+        index = _phase_index(subject, masks.phase)
+        phase = subject.phases[index]
+        label, ignored = read_masks(masks.files, phase.grid, index, len(subject.phases))
+        importer.add_label(phase, label)
+        return f"{phase.id}: {describe(label)}" + (f"; ignored {', '.join(ignored)}" if ignored else "")
+
+    return runner.map(add, phases, unit="phase")
 
 
 def describe(label: Label) -> str:
@@ -79,6 +98,10 @@ def _add_pair(organs: dict[str, str], value: str, name: str) -> None:
         known = ", ".join([*(organ.key for organ in Organ), UNREADABLE])
         raise PleuraError(f"The organ {name!r} is unknown. Use {known} or {IGNORE}.")
     target = organ.key if organ else name.lower()
+    if value == OTHERS and target != IGNORE:
+        raise PleuraError(
+            f"'{OTHERS}' stands for all unknown segments, which can only be mapped to '{IGNORE}'."
+        )
     if organs.setdefault(_whole_number(value), target) != target or (
         WHOLE_MASK in organs and len(organs) > 1
     ):

@@ -1,25 +1,27 @@
-"""Reading a lab's existing masks onto an image's voxels, with an explicit mapping to organs."""
+"""Reading a lab's existing masks onto an image's voxels, with the same checks for every format."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.exchange.dicom_seg import read_segmentation
-from pleura.imaging.dicom.headers import read_frames
+from pleura.exchange.dicom_masks import dicom_mask_parts
+from pleura.exchange.mask_parts import MaskPart, pick_segments
+from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
-from pleura.imaging.formats import extension_of, read_header, read_phases
+from pleura.imaging.dicom.stacks import Stack
+from pleura.imaging.formats import extension_of, read_header, read_phases, segment_prefixes
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label, read_segments
+from pleura.imaging.label_files import placement_of, read_label, read_layers, slicer_segments, whole_numbers
 from pleura.imaging.organs import INNER_ORGANS, organ_named
-from pleura.imaging.segments import Segment, check_numbering, label_from_segments, with_holes_filled
-from pleura.imaging.volume import Grid, Volume
-
-IGNORE = "ignore"
-WHOLE_MASK = ""
+from pleura.imaging.placement import Placement, grid_difference, place
+from pleura.imaging.segments import Segment, label_from_segments, swapped_pair, with_holes_filled
+from pleura.imaging.terminology import SegmentCode
+from pleura.imaging.volume import Grid
 
 _MAX_VALUES = 255
 # Ours: neighbours traced one by one share a rim. Sharing more than this, one of them is misnamed.
@@ -28,26 +30,27 @@ _MOST_OVERLAP = 0.5
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A file or DICOM folder, and the organ for each of its values or segment names.
+    """A file or DICOM folder, and the organ for each key that picks a segment, as `pick_segments` takes them.
 
-    The key `WHOLE_MASK` stands for every voxel of a one-organ mask. With no keys, the file must name its own
-    segments or use our numbering.
+    With no keys, the file must name or code its own segments, or use our numbering.
     """
 
     path: Path
     organs: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_masks(files: Sequence[MaskFile], grid: Grid, phase: int = 0, phase_count: int = 1) -> Label:
-    """One label from the masks of one phase. A 4D mask must have the subject's `phase_count` phases."""
-    if len(files) == 1 and not files[0].organs and _is_flat_3d(files[0].path):
-        return read_label(files[0].path, grid)
-    segments = [
-        segment
-        for file in files
-        for segment in _mapped(_parts(file.path, grid, phase, phase_count), file.organs)
-    ]
-    return checked_label(segments, grid)
+def read_masks(
+    files: Sequence[MaskFile], grid: Grid, phase: int = 0, phase_count: int = 1
+) -> tuple[Label, list[str]]:
+    """One label from the masks of one phase, and the segments that were ignored.
+
+    A 4D mask must have the subject's `phase_count` phases.
+    """
+    if len(files) == 1 and not files[0].organs and _is_unnamed_3d(files[0].path):
+        return _checked(read_label(files[0].path, grid)), []
+    picks = [pick_segments(mask_parts(file.path, grid, phase, phase_count), file.organs) for file in files]
+    label = checked_label([segment for segments, _ in picks for segment in segments], grid)
+    return label, [name for _, ignored in picks for name in ignored]
 
 
 def checked_label(segments: Sequence[Segment], grid: Grid) -> Label:
@@ -56,72 +59,84 @@ def checked_label(segments: Sequence[Segment], grid: Grid) -> Label:
     for one, other in itertools.combinations(inner, 2):
         if np.count_nonzero(one.mask & other.mask) > _MOST_OVERLAP * min(one.mask.sum(), other.mask.sum()):
             raise PleuraError(f"The masks of {one.name} and {other.name} mostly coincide. Check the mapping.")
-    label = with_holes_filled(label_from_segments(segments, grid))
-    try:
-        check_numbering(label.only(frozenset(INNER_ORGANS)))
-    except PleuraError:
-        raise PleuraError(
-            "The mapping puts a left lung or kidney on the patient's right. Swap the sides."
-        ) from None
+    return _checked(with_holes_filled(label_from_segments(segments, grid)))
+
+
+def check_sides(label: Label) -> None:
+    if pair := swapped_pair(label):
+        left, right = (organ.key for organ in pair)
+        raise PleuraError(f"The {left} would lie to the patient's right of the {right}. Swap the sides.")
+
+
+def mask_parts(path: Path, grid: Grid, phase: int = 0, phase_count: int = 1) -> list[MaskPart]:
+    """The segments of an image file, a DICOM segmentation or structure set, or a folder of DICOM images."""
+    if extension_of(path.name) and not path.is_dir():
+        header = read_header(path)
+        if segments := slicer_segments(path, header):
+            layers = read_layers(path, header, grid)
+            return [
+                MaskPart(
+                    segment.name or str(segment.value),
+                    segment.value,
+                    partial(np.equal, layers[segment.layer], segment.value),
+                    SegmentCode.in_slicer_tags(segment.tags),
+                )
+                for segment in segments
+            ]
+        index = _volume_index(header.phase_count, phase, phase_count)
+        placement = _inside(placement_of(header, grid), header.grid, grid)
+        return _parts_by_value(read_phases(path, first=index + 1)[index].array, placement)
+    if not (paths := files_under(path)):
+        raise PleuraError("A mask's file or folder does not exist, or is empty.")
+    files = [file for file in map(read_file, paths) if file]
+    if objects := [file for file in files if file.header.is_segmentation or file.header.is_structure_set]:
+        if len(objects) > 1:
+            raise PleuraError(
+                f"The folder holds {len(objects)} segmentations or structure sets. Name one file."
+            )
+        return dicom_mask_parts(objects[0], grid)
+    stacks = only_scan(paths, may_be_cropped=True).phases
+    return stack_parts(stacks[_volume_index(len(stacks), phase, phase_count)], grid)
+
+
+def stack_parts(stack: Stack, grid: Grid) -> list[MaskPart]:
+    """A part for each value of a mask that is stored as DICOM images."""
+    return _parts_by_value(stack.read().array, _inside(place(stack.grid, grid), stack.grid, grid))
+
+
+def _checked(label: Label) -> Label:
+    check_sides(label)
     if not label.traced and not label.absent:
         raise PleuraError("Its masks are empty.")
     return label
 
 
-def segments_by_value(volume: Volume, grid: Grid) -> list[Segment]:
-    """A segment for each non-zero value, named by the value."""
-    if not volume.grid.has_voxels_of(grid):
-        found, wanted = ("x".join(map(str, g.canonical().shape)) for g in (volume.grid, grid))
+def _is_unnamed_3d(path: Path) -> bool:
+    if not extension_of(path.name) or path.is_dir():
+        return False
+    header = read_header(path)
+    return header.phase_count == 1 and not segment_prefixes(header.notes)
+
+
+def _volume_index(count: int, phase: int, phase_count: int) -> int:
+    if count not in (1, phase_count):
+        raise PleuraError(f"A mask has {count} phases, and its subject {phase_count}.")
+    return phase if count > 1 else 0
+
+
+def _inside(placement: Placement | None, found: Grid, wanted: Grid) -> Placement:
+    if placement is None or not placement.is_inside:
         raise PleuraError(
-            f"A mask ({found} voxels) does not lie on the voxels of its image ({wanted}): its size, spacing "
-            "or position differs. Check that it was drawn on this image."
+            f"A mask does not lie on the voxels of its image: {grid_difference(found, wanted)}. "
+            "Check that it was drawn on this image."
         )
-    array = volume.on(grid).array
-    values = np.unique(array[array != 0])
-    if len(values) > _MAX_VALUES or (values != values.round()).any():
+    return placement
+
+
+def _parts_by_value(stored: np.ndarray, placement: Placement) -> list[MaskPart]:
+    array = whole_numbers(stored)
+    values = np.unique(stored[stored != 0] if array is None else array[array != 0])
+    if array is None or len(values) > _MAX_VALUES:
         raise PleuraError(f"A mask holds {len(values)} grey levels or fractions, so it is not a label map.")
-    return [Segment(str(int(value)), array == value) for value in values]
-
-
-def whole_mask(parts: Sequence[Segment], organ: str) -> list[Segment]:
-    if len(parts) > 1:
-        names = ", ".join(part.name for part in parts[:8])
-        raise PleuraError(f"The mask for {organ} holds several values ({names}). Say which is the organ.")
-    return [Segment(organ, part.mask) for part in parts]
-
-
-def _is_flat_3d(path: Path) -> bool:
-    return bool(extension_of(path.name)) and read_header(path).phase_count == 1
-
-
-def _parts(path: Path, grid: Grid, phase: int, phase_count: int) -> list[Segment]:
-    if extension_of(path.name):
-        if "Segment0_Name" in read_header(path).notes:
-            return read_segments(path, grid, {})
-        volumes = read_phases(path)
-    elif not (files := files_under(path)):
-        raise PleuraError("A mask's file or folder does not exist, or is empty.")
-    elif len(files) == 1 and (frames := read_frames(files[0])) and frames[0].header.is_segmentation:
-        return read_segmentation(frames, grid)
-    else:
-        volumes = [stack.read() for stack in only_scan(files).phases]
-    if len(volumes) not in (1, phase_count):
-        raise PleuraError(f"A mask has {len(volumes)} phases, and its subject {phase_count}.")
-    return segments_by_value(volumes[phase if len(volumes) > 1 else 0], grid)
-
-
-def _mapped(parts: Sequence[Segment], organs: Mapping[str, str]) -> list[Segment]:
-    if WHOLE_MASK in organs:
-        return whole_mask(parts, organs[WHOLE_MASK])
-    wanted = {key.casefold(): organ for key, organ in organs.items()}
-    masks: dict[str, np.ndarray] = {}
-    for part in parts:
-        organ = wanted.get(part.name.casefold(), part.name)
-        if organ.isdigit():
-            raise PleuraError(
-                f"A mask holds the value {organ}, which is mapped to no organ, nor to '{IGNORE}'."
-            )
-        if organ != IGNORE:
-            # Several values may make one organ, as lobes make a lung.
-            masks[organ] = masks[organ] | part.mask if organ in masks else part.mask
-    return [Segment(organ, mask) for organ, mask in masks.items()]
+    placed = placement.put(array)
+    return [MaskPart("", int(value), partial(np.equal, placed, value)) for value in values]

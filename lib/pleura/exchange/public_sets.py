@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
-from pleura.exchange.arrivals import Arrivals
-from pleura.exchange.keys import Name, Origin
+from pleura.exchange.importer import Importer
+from pleura.exchange.keys import Origin
 from pleura.exchange.mask_import import describe
-from pleura.exchange.masks import checked_label, segments_by_value, whole_mask
-from pleura.imaging.dicom.headers import read_frames
+from pleura.exchange.mask_parts import only_segment
+from pleura.exchange.masks import checked_label, mask_parts, stack_parts
+from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
-from pleura.imaging.formats import extension_of, read_volume, stem_of
+from pleura.imaging.dicom.stacks import Stack
+from pleura.imaging.formats import extension_of, read_header, read_volume, stem_of
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, name_words, organ_named
 from pleura.imaging.volume import Volume
@@ -41,25 +44,33 @@ def find_vgc_children(folder: Path) -> list[Path]:
     return children
 
 
-def name_vgc_child(child: Path, root: Path, arrivals: Arrivals) -> Name:
-    """By pseudonym, as for any DICOM: the key table links it to the folder's name."""
-    place = child.resolve().name if child == root else child.relative_to(root).as_posix()
-    return arrivals.name(Origin("vgc-" + hashlib.sha256(place.encode()).hexdigest()[:10], place))
+def import_vgc(children: Sequence[Path], root: Path, importer: Importer, runner: TaskRunner) -> list[str]:
+    """Lines that say what was matched. A folder's name may be a child's, so a failure gives its number."""
+    importer.check_key_table()
+    return runner.map(
+        lambda child: _import_vgc_child(child, root, importer),
+        children,
+        name=lambda child: f"child folder {children.index(child) + 1}, in alphabetical order",
+    )
 
 
-def import_vgc_child(child: Path, name: Name, arrivals: Arrivals) -> str:
-    """Returns lines that say what was matched."""
-    images, labels, lines = {}, {}, []
+def _import_vgc_child(child: Path, root: Path, importer: Importer) -> str:
+    """Under a pseudonym, as for any DICOM: the key table links it to the folder's name."""
+    images, labels, matches = {}, {}, {}
     for phase in _END_PHASES:
         if files := [
             f for folder in child.glob("*/") if _end_phase(folder) == phase for f in files_under(folder)
         ]:
-            images[phase], labels[phase], matches = _read_vgc_phase(child, files, phase)
-            lines.append(f"{name.subject}_{phase}: {describe(labels[phase])}\n  matched {matches}")
+            images[phase], labels[phase], matches[phase] = _read_vgc_phase(child, files, phase)
     if not images:
         raise PleuraError("Its EE and EI folders are empty.")
-    arrivals.add_subject(name, images, labels)
-    return "\n".join(lines)
+    place = child.resolve().name if child == root else child.relative_to(root).as_posix()
+    origin = Origin("vgc-" + hashlib.sha256(place.encode()).hexdigest()[:10], place)
+    subject = importer.add_scan(origin, images).subject
+    importer.add_labels(subject, images, labels)
+    return "\n".join(
+        f"{subject}_{phase}: {describe(labels[phase])}\n  matched {matches[phase]}" for phase in images
+    )
 
 
 def _end_phase(folder: Path) -> str | None:
@@ -70,12 +81,12 @@ def _end_phase(folder: Path) -> str | None:
 def _read_vgc_phase(child: Path, files: Sequence[Path], phase: str) -> tuple[Volume, Label, str]:
     image_files, mask_files, spellings, unmatched = [], defaultdict(list), {}, 0
     for file in files:
-        if not (frames := read_frames(file)):
+        if not (dicom := read_file(file)):
             continue
         parts = file.relative_to(child).parts
         if not any(map(_MASK_WORDS.search, parts[:-1])):
             image_files.append(file)
-        elif match := _spelled_organ([*parts[:-1], file.stem, frames[0].header.description]):
+        elif match := _spelled_organ([*parts[:-1], file.stem, dicom.header.description]):
             mask_files[match[0]].append(file)
             spellings[match[0]] = match[1]
         else:
@@ -85,24 +96,22 @@ def _read_vgc_phase(child: Path, files: Sequence[Path], phase: str) -> tuple[Vol
             f"Its {phase} folder needs DICOM images, and a label folder with masks named after organs. "
             "For other layouts use `pleura import dicom`, then `pleura import masks`."
         )
-    image = _one_volume(image_files, f"{phase} image")
+    image = _one_stack(image_files, f"{phase} image").read()
     segments = []
     for organ, own in sorted(mask_files.items()):
-        segments += whole_mask(
-            segments_by_value(_one_volume(own, f"{phase} {organ.key}"), image.grid), organ.key
-        )
+        segments += only_segment(stack_parts(_one_stack(own, f"{phase} {organ.key}"), image.grid), organ.key)
     matches = ", ".join(f"'{spelling}' as {organ.key}" for organ, spelling in sorted(spellings.items()))
     return image, checked_label(segments, image.grid), f"{matches}; {unmatched} other mask file(s) left out"
 
 
-def _one_volume(files: Sequence[Path], what: str) -> Volume:
+def _one_stack(files: Sequence[Path], what: str) -> Stack:
     try:
-        stacks = only_scan(files).phases
+        stacks = only_scan(files, may_be_cropped=True).phases
     except PleuraError as error:
         raise PleuraError(f"{what}: {error}") from None
     if len(stacks) > 1:
         raise PleuraError(f"{len(stacks)} volumes could be its {what}.")
-    return stacks[0].read()
+    return stacks[0]
 
 
 def _spelled_organ(names: Sequence[str]) -> tuple[Organ, str] | None:
@@ -128,13 +137,17 @@ def find_totalsegmentator_cases(folder: Path) -> list[Path]:
     return cases
 
 
-def import_totalsegmentator_case(case: Path, arrivals: Arrivals) -> str:
-    """Returns a line that says what was matched. A case that shows none of our organs is passed over."""
+def import_totalsegmentator(cases: Sequence[Path], importer: Importer, runner: TaskRunner) -> list[str]:
+    """Lines that say what was matched. A case that shows none of our organs is passed over."""
+    return runner.map(lambda case: _import_case(case, importer), cases, name=lambda case: case.name)
+
+
+def _import_case(case: Path, importer: Importer) -> str:
     images = [file for file in case.iterdir() if extension_of(file.name)]
     images = [file for file in images if stem_of(file.name).lower() == "mri"] or images
     if len(images) != 1:
         raise PleuraError(f"Expected one image, such as mri.nii.gz, and found {len(images)}.")
-    image, subject = read_volume(images[0]), case.resolve().name
+    image, grid, subject = read_volume(images[0]), read_header(images[0]).grid, case.resolve().name
     files = [
         f for folder in case.glob("*/") if folder.name.lower() == "segmentations" for f in folder.iterdir()
     ]
@@ -142,10 +155,14 @@ def import_totalsegmentator_case(case: Path, arrivals: Arrivals) -> str:
     segments = [
         segment
         for file, organ in organs.items()
-        for segment in whole_mask(segments_by_value(read_volume(file), image.grid), organ.key)
+        for segment in only_segment(mask_parts(file, grid), organ.key)
     ]
     if not segments:
         return f"{subject}: none of our organs is in view; left out"
     label = checked_label(segments, image.grid)
-    arrivals.add_subject(Name(subject, subject, ""), {"": image}, {"": label})
-    return f"{subject}: {describe(label)}\n  matched {', '.join(file.name for file in organs)}"
+    importer.add_image(subject, image)
+    importer.add_labels(subject, {"": image}, {"": label})
+    matches = (
+        f"{', '.join(file.name for file in organs)}; {len(files) - len(organs)} other mask file(s) left out"
+    )
+    return f"{subject}: {describe(label)}\n  matched {matches}"

@@ -36,17 +36,23 @@ class Placement:
         """The image's voxels that the mask covers."""
         return tuple(map(slice, np.clip(self.start, 0, self.shape), np.clip(self.stop, 0, self.shape)))
 
-    def put(self, mask: np.ndarray) -> np.ndarray:
-        """The mask as an array of the image's shape. Refuses one with anything drawn outside the image."""
+    def part_inside(self, mask: np.ndarray) -> np.ndarray:
+        """The mask's voxels in `region`. Refuses a mask with anything drawn outside the image."""
         turned = np.flip(mask.transpose(self.axes), tuple(np.flatnonzero(self.backwards)))
-        if self.is_whole:
-            return np.ascontiguousarray(turned)
-        placed = np.zeros(self.shape, mask.dtype)
-        if placed[self.region].size:
-            spans = zip(self.region, self.start, strict=True)
-            placed[self.region] = turned[tuple(slice(s.start - first, s.stop - first) for s, first in spans)]
-        if np.count_nonzero(placed) != np.count_nonzero(mask):
+        if self.is_inside:
+            return turned
+        spans = zip(self.region, self.start, strict=True)
+        part = turned[tuple(slice(max(s.start - first, 0), max(s.stop - first, 0)) for s, first in spans)]
+        if np.count_nonzero(part) != np.count_nonzero(mask):
             raise PleuraError("The mask reaches outside its image. Check that it was drawn on this image.")
+        return part
+
+    def put(self, mask: np.ndarray) -> np.ndarray:
+        """The mask as an array of the image's shape, zero where it has no voxels."""
+        if self.is_whole:
+            return np.ascontiguousarray(self.part_inside(mask))
+        placed = np.zeros(self.shape, mask.dtype)
+        placed[self.region] = self.part_inside(mask)
         return placed
 
 

@@ -33,6 +33,25 @@ def absent_name(organ: Organ) -> str:
     return f"{organ.key}_absent"
 
 
+def known_name(name: str) -> str | None:
+    """Our spelling of an organ's name, of the name that marks one absent, or of `unreadable`; else None."""
+    words = name_words(name)
+    if organ := organ_named(name):
+        return organ.key
+    if organ := _marked_absent(name):
+        return absent_name(organ)
+    return UNREADABLE if words == {UNREADABLE} else None
+
+
+def is_background_or_scribble(name: str) -> bool:
+    return name_words(name) in _NOT_PART_OF_LABEL
+
+
+def _marked_absent(name: str) -> Organ | None:
+    words = name_words(name)
+    return organ_named(" ".join(words - {"absent"})) if "absent" in words else None
+
+
 def label_from_segments(segments: Sequence[Segment], grid: Grid, *, ignore_unknown: bool = False) -> Label:
     """Map segments by name. Where two organs overlap the later one wins, as in Slicer."""
     masks: dict[Organ, np.ndarray] = {}
@@ -45,7 +64,7 @@ def label_from_segments(segments: Sequence[Segment], grid: Grid, *, ignore_unkno
                 if organ in masks:
                     raise PleuraError(f"Two segments stand for {organ.key}. Merge them or delete one.")
                 masks[organ] = segment.mask
-        elif "absent" in words and (organ := organ_named(" ".join(words - {"absent"}))):
+        elif organ := _marked_absent(segment.name):
             if segment.mask.any():
                 raise PleuraError(f"The segment '{segment.name}' marks an absent organ, so it must be empty.")
             absent.add(organ)
@@ -81,11 +100,18 @@ def check_numbering(label: Label) -> None:
     if Organ.SKIN in label.traced and not _skin_is_a_body(label):
         volume_ml = np.count_nonzero(label.flat.array == Organ.SKIN.value) * label.grid.voxel_ml
         raise PleuraError(f"value 1 would be the skin, but its {volume_ml:.0f} mL are not a body's outline")
+    if pair := swapped_pair(label):
+        raise PleuraError(f"value {pair[0].value} would be {pair[0].key}, but lies on the patient's right")
+
+
+def swapped_pair(label: Label) -> tuple[Organ, Organ] | None:
+    """The lungs or the kidneys, left first, if the left one lies to the patient's right of the right one."""
     for left, right in (LUNGS, KIDNEYS):
         boxes = [Box.around(label.mask(organ)) for organ in (left, right)]
         sides = [label.grid.to_world(box.centre)[0] for box in boxes if box]
         if len(sides) == 2 and sides[0] > sides[1]:
-            raise PleuraError(f"value {left.value} would be {left.key}, but lies on the patient's right")
+            return left, right
+    return None
 
 
 def with_holes_filled(label: Label) -> Label:

@@ -40,17 +40,14 @@ def export(
 
     Example: pleura export --studies studies --format seg-nrrd -o labels
     """
-    from pleura.exchange.cycles import Cycles, check_outside
-    from pleura.exchange.export import Export, Settings, organs_named
+    from pleura.exchange.cycles import Cycles
+    from pleura.exchange.export import ExportSettings, export_labels, organs_named
 
-    cycles = Cycles(studies, subject or [], predict=predict)
-    check_outside(output, cycles.studies)
-    settings = Settings(
+    settings = ExportSettings(
         kind.value, organs_named(organ), include_predicted or predict, images, source, store, key
     )
-    exporter = Export(cycles, output, settings)
+    cycles = Cycles(studies, subject or [], predict=predict)
     with Cohort(cycles.problems) as cohort:
-        counts = cohort.map(exporter.add, cycles.subjects, name=lambda subject: subject.id)
-        if counts:
-            exporter.finish()
-        print(f"Exported {sum(counts)} phase(s) to {output}. {cycles.note}")
+        print(
+            f"Exported {export_labels(cycles, output, settings, cohort)} phase(s) to {output}. {cycles.note}"
+        )

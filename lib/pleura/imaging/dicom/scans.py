@@ -133,6 +133,11 @@ def only_scan(files: Iterable[Path], *, may_be_cropped: bool = False) -> Scan:
     return scans[0]
 
 
+def study_digest(study_uid: str) -> str:
+    """Tells studies apart in messages. A UID itself often holds the date of the scan."""
+    return hashlib.sha256(study_uid.encode()).hexdigest()[:6]
+
+
 def _usable_frames(files: Iterable[Path]) -> tuple[list[Frame], list[str]]:
     frames: list[Frame] = []
     problems: list[str] = []
@@ -155,10 +160,9 @@ def _usable_frames(files: Iterable[Path]) -> tuple[list[Frame], list[str]]:
 
 
 def _passed_over(headers: Iterable[FileHeader], reason: str) -> PassedOver:
-    """Names a study only by a digest, which tells its series from another study's of the same number."""
     files = set(headers)
     numbers = ", ".join(map(str, sorted({header.series_number for header in files})))
-    study = hashlib.sha256(next(iter(files)).study_uid.encode()).hexdigest()[:6]
+    study = study_digest(next(iter(files)).study_uid)
     return PassedOver(f"Left out {len(files)} file(s) of series {numbers} in study {study}: {reason}.")
 
 

@@ -1,7 +1,5 @@
-"""Putting imported images and tracings into a studies folder, or only drawing what would arrive."""
+"""Putting imported images and tracings into a studies folder, or only drawing what would be put there."""
 
-import itertools
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,9 +8,11 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.exchange.cycles import check_outside
 from pleura.exchange.keys import Codes, KeyTable, Name, Origin
+from pleura.exchange.masks import check_sides
+from pleura.files import scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.volume import Volume
 from pleura.studies.folder import check_name
 from pleura.studies.states import CHECKED, State
@@ -20,7 +20,7 @@ from pleura.studies.store import StoredLabel, Studies
 from pleura.studies.subjects import Phase, checksum_of
 
 
-class Arrivals:
+class Importer:
     """Importing the same thing twice changes nothing, and no image is ever replaced."""
 
     def __init__(self, studies: Path, *, key: Path | None = None, replace: bool = False) -> None:
@@ -29,21 +29,35 @@ class Arrivals:
         studies.mkdir(parents=True, exist_ok=True)
         self.studies, self._replace = Studies(studies), replace
 
+    def check_key_table(self) -> None:
+        self.keys.check_belongs_to(self.studies)
+
     def name(self, origin: Origin, codes: Codes | None = None) -> Name:
+        """The name that a scan has or would get. Nothing is recorded."""
         return self.keys.name(origin, self.studies, codes)
 
-    def add_subject(
-        self, name: Name, images: Mapping[str, Volume], labels: Mapping[str, Label] | None = None
-    ) -> None:
-        """Images and labels go by phase name; a lone image has the name ""."""
-        ids = {phase: f"{name.subject}_{phase}" if phase else name.subject for phase in images}
-        if "" in images:
-            self.studies.add_image(name.subject, images[""])
-        else:
-            self._add_cycle(name.subject, images)
+    def images_of(self, subject_id: str) -> list[Volume]:
+        """Empty if there is no such subject."""
+        return [self.studies.image(p) for s in self.studies.subjects if s.id == subject_id for p in s.phases]
+
+    def add_scan(
+        self, origin: Origin, images: Mapping[str, Volume], codes: Codes | None = None, *, again: bool = False
+    ) -> Name:
+        """Add images under a name from the key table. `again` gives a scan that is there a second name."""
+        with self.keys.recording(origin, self.studies, codes, again=again) as name:
+            self._add_images(name.subject, images)
         self.studies.set_person(name.subject, name.child)
-        for phase, label in (labels or {}).items():
-            self.add_label(self.studies.phase(ids[phase]), label)
+        return name
+
+    def add_image(self, subject_id: str, image: Volume) -> None:
+        """Add a lone image of a public set, whose id names no patient."""
+        self._add_images(subject_id, {"": image})
+        self.studies.set_person(subject_id, subject_id)
+
+    def add_labels(self, subject_id: str, images: Mapping[str, Volume], labels: Mapping[str, Label]) -> None:
+        """Label images that were just added. Both go by phase name; a lone image has the name ""."""
+        for phase, label in labels.items():
+            self.add_label(self.studies.phase(_phase_id(subject_id, phase)), label)
 
     def add_label(self, phase: Phase, label: Label) -> None:
         stored = self.studies.read_label(phase)
@@ -51,8 +65,11 @@ class Arrivals:
             base = stored.version.number if stored else None
             self.studies.save_label(phase, *merged, author="import", source="import", base=base)
 
-    def _add_cycle(self, subject_id: str, images: Mapping[str, Volume]) -> None:
+    def _add_images(self, subject_id: str, images: Mapping[str, Volume]) -> None:
         studies = self.studies
+        if "" in images:
+            studies.add_image(subject_id, images[""])
+            return
         folder = studies.path / check_name(subject_id, "a subject id")
         with studies.lock("images"):
             studies.refresh()
@@ -62,33 +79,45 @@ class Arrivals:
             if present or folder.exists():
                 raise PleuraError(f"The studies folder already has other images under the id {subject_id}.")
             # A server that is running sees the whole cycle or nothing.
-            with tempfile.TemporaryDirectory(dir=studies.private) as scratch:
+            with scratch_folder(studies.private) as scratch:
                 for phase, image in images.items():
                     write_volume(image, Path(scratch, subject_id, f"{phase}.nii.gz"))
                 Path(scratch, subject_id).rename(folder)
             studies.refresh()
 
 
-class DryRun(Arrivals):
+class DryRun(Importer):
     """Changes neither the studies folder nor the key table; draws an overlay of each label."""
 
-    def __init__(self, studies: Path, overlays: Path, *, replace: bool = False) -> None:
-        self._overlays, self._replace = overlays, replace
-        self._numbers = itertools.count(1)
-        if studies.exists():
-            self.studies = Studies(studies)
+    def __init__(
+        self, studies: Path, overlays: Path, *, key: Path | None = None, replace: bool = False
+    ) -> None:
+        self.keys, self._overlays, self._replace = KeyTable(studies, key), overlays, replace
+        self._numbers: dict[str, int] = {}
+        self._present = Studies(studies) if studies.exists() else None
+        if self._present:
+            self.studies = self._present
             check_outside(overlays, self.studies)
 
+    def check_key_table(self) -> None:
+        self.keys.check_belongs_to(self._present)
+
     def name(self, origin: Origin, codes: Codes | None = None) -> Name:
-        child, visit = codes.of(origin) if codes else ("", "")
-        child = child or f"new{next(self._numbers)}"
+        child, visit = self.keys.checked_codes(origin, self._present, codes)
+        child = child or f"new{self._numbers.setdefault(origin.scan, len(self._numbers) + 1)}"
         return Name(f"{child}_{visit or 'v1'}", child, visit)
 
-    def add_subject(
-        self, name: Name, images: Mapping[str, Volume], labels: Mapping[str, Label] | None = None
-    ) -> None:
-        for phase, label in (labels or {}).items():
-            self._draw(images[phase], label, f"{name.subject}_{phase}".rstrip("_"))
+    def add_scan(
+        self, origin: Origin, images: Mapping[str, Volume], codes: Codes | None = None, *, again: bool = False
+    ) -> Name:
+        return self.name(origin, codes)
+
+    def add_image(self, subject_id: str, image: Volume) -> None:
+        check_name(subject_id, "an image id")
+
+    def add_labels(self, subject_id: str, images: Mapping[str, Volume], labels: Mapping[str, Label]) -> None:
+        for phase, label in labels.items():
+            self._draw(images[phase], label, _phase_id(subject_id, phase))
 
     def add_label(self, phase: Phase, label: Label) -> None:
         self._draw(self.studies.image(phase), label, phase.id)
@@ -98,6 +127,18 @@ class DryRun(Arrivals):
         from pleura.imaging.overlay import draw_overlay
 
         draw_overlay(image, label, self._overlays / f"{name}.png")
+
+
+def open_importer(
+    studies: Path, *, dry_run: bool, overlays: Path, key: Path | None = None, replace: bool = False
+) -> Importer:
+    if dry_run:
+        return DryRun(studies, overlays, key=key, replace=replace)
+    return Importer(studies, key=key, replace=replace)
+
+
+def _phase_id(subject_id: str, phase: str) -> str:
+    return f"{subject_id}_{phase}" if phase else subject_id
 
 
 def _merged(new: Label, stored: StoredLabel | None, replace: bool) -> tuple[Label, dict[Organ, State]] | None:
@@ -114,6 +155,12 @@ def _merged(new: Label, stored: StoredLabel | None, replace: bool) -> tuple[Labe
     unreadable = np.logical_or.reduce(regions) if regions else None
     label = Label.from_masks(
         masks, old.grid, absent=(old.absent - brought) | new.absent, unreadable=unreadable
+    )
+    # Each side may come in an import of its own.
+    check_sides(
+        label.only(
+            frozenset(o for pair in (LUNGS, KIDNEYS) if brought & {*pair} for o in pair) & (brought | checked)
+        )
     )
     changed = {organ for organ in brought & checked if not np.array_equal(label.mask(organ), old.mask(organ))}
     if changed and not replace:

@@ -1,0 +1,135 @@
+"""The segments of a mask file in any format, and picking them by name, value, number or code."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from unicodedata import normalize
+
+import numpy as np
+
+from pleura.errors import PleuraError
+from pleura.imaging.segments import Segment, is_background_or_scribble, known_name
+from pleura.imaging.terminology import SegmentCode
+
+IGNORE = "ignore"
+# The keys of a mapping that stand for the only segment of a file, and for all that are otherwise unknown.
+WHOLE_MASK = ""
+OTHERS = "*"
+
+_MOST_LISTED = 40
+
+
+@dataclass(frozen=True, eq=False)
+class MaskPart:
+    """A segment, contoured structure or voxel value. `read` gives its mask on the image's grid.
+
+    `value` is a voxel value, or DICOM's segment or ROI number. A bare voxel value has no name.
+    """
+
+    name: str
+    value: int
+    read: Callable[[], np.ndarray]
+    code: SegmentCode | None = None
+
+    def __str__(self) -> str:
+        return repr(self.name) if self.name else str(self.value)
+
+
+def pick_segments(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> tuple[list[Segment], list[str]]:
+    """The segments under the names that `mapping` gives them, and the parts that it ignores.
+
+    A part that no key picks goes by its own name, else by its code. Parts are joined only where the mapping
+    asks for it, as for the lobes of a lung.
+    """
+    if WHOLE_MASK in mapping:
+        return only_segment(parts, mapping[WHOLE_MASK]), []
+    asked = _asked(parts, mapping)
+    groups: dict[str, list[MaskPart]] = defaultdict(list)
+    for part in parts:
+        if part in asked or not is_background_or_scribble(part.name):
+            groups[asked.get(part) or _own_target(part, parts, mapping)].append(part)
+    ignored = list(map(str, groups.pop(IGNORE, [])))
+    segments = []
+    for target, members in groups.items():
+        masks = {part: part.read() for part in members}
+        drawn = [part for part in members if masks[part].any()]
+        unasked = [part for part in drawn if part not in asked]
+        names = [_folded(part.name) for part in drawn]
+        if len(unasked) > 1 or any(names.count(_folded(part.name)) > 1 for part in unasked):
+            raise PleuraError(
+                f"Two segments stand for {target}: {_listed(drawn, parts)}. Map each by its number: "
+                f"all to {target} to join them, or one to '{IGNORE}'."
+            )
+        segments.append(Segment(target, np.logical_or.reduce(list(masks.values()))))
+    return segments, ignored
+
+
+def only_segment(parts: Sequence[MaskPart], target: str) -> list[Segment]:
+    """The one part with voxels, under the name `target`; nothing if the mask is empty."""
+    drawn = [part for part in parts if not is_background_or_scribble(part.name) and part.read().any()]
+    if len(drawn) > 1:
+        names = ", ".join(map(str, drawn[:8]))
+        raise PleuraError(f"The mask for {target} holds several values ({names}). Say which is the organ.")
+    return [Segment(target, part.read()) for part in drawn if target != IGNORE]
+
+
+def _asked(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> dict[MaskPart, str]:
+    """The target of each part that a key picks. A key that picks fewer parts outranks one that picks more."""
+    picks = {key: _picked_by(key, parts) for key in mapping if key != OTHERS}
+    asked: dict[MaskPart, str] = {}
+    for key in sorted(picks, key=lambda key: len(picks[key])):
+        picked, target = picks[key], mapping[key]
+        if len(picked) == 1 and asked.get(picked[0], target) != target:
+            raise PleuraError(f"The segment {picked[0]} is mapped to both {asked[picked[0]]} and {target}.")
+        left = [part for part in picked if part not in asked]
+        if len(left) > 1 and target != IGNORE:
+            raise PleuraError(
+                f"{key!r} fits several segments: {_listed(left, parts)}. Map each by its number, as in "
+                f"#{parts.index(left[0]) + 1}={target}."
+            )
+        asked |= dict.fromkeys(left, target)
+    return asked
+
+
+def _picked_by(key: str, parts: Sequence[MaskPart]) -> list[MaskPart]:
+    if named := [part for part in parts if _folded(part.name) == _folded(key)]:
+        return named
+    number = key.removeprefix("#")
+    if number.isdecimal():
+        # Where every segment has a layer to itself, all have the value 1.
+        values_tell = len(parts) == 1 or len({part.value for part in parts}) > 1
+        by_place = (key != number or not values_tell) and all(part.name for part in parts)
+        if found := [
+            p for place, p in enumerate(parts, 1) if int(number) == (place if by_place else p.value)
+        ]:
+            return found
+    return [part for part in parts if part.code and part.code.is_written_as(key)]
+
+
+def _own_target(part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> str:
+    if known := known_name(part.name):
+        return known
+    if organ := part.code and part.code.organ:
+        return organ.key
+    if OTHERS in mapping:
+        return mapping[OTHERS]
+    if not part.name:
+        raise PleuraError(
+            f"A mask holds the value {part.value}, which is mapped to no organ, nor to '{IGNORE}'."
+        )
+    raise PleuraError(
+        f"The segment name {part} is unknown. Map it to an organ or to '{IGNORE}', or leave out all unknown "
+        f"ones with '{OTHERS}={IGNORE}'. The file holds {_listed(parts, parts)}."
+    )
+
+
+def _listed(some: Sequence[MaskPart], parts: Sequence[MaskPart]) -> str:
+    return ", ".join(
+        f"#{parts.index(part) + 1} {part} (value {part.value}{f', {part.code}' if part.code else ''})"
+        for part in some[:_MOST_LISTED]
+    )
+
+
+def _folded(name: str) -> str:
+    """macOS writes an umlaut as two characters."""
+    return normalize("NFC", name).strip().casefold()
