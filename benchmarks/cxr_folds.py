@@ -18,23 +18,13 @@ from pleura.cxr import metrics
 from pleura.cxr.calibration import fit_calibration, if_decided
 from pleura.cxr.classifier import Classifier
 from pleura.cxr.evaluation import Scored, evaluate
-from pleura.cxr.examples import Case, read_examples, split_by_patient
-from pleura.cxr.sampling import classes_of
+from pleura.cxr.examples import FilmCase, classes_of, read_examples
 from pleura.cxr.settings import DEFAULT, Scheme
-from pleura.cxr.training import Run, train
+from pleura.cxr.splits import folds
+from pleura.cxr.training import FilmRun, out_of_fold, train
 
 FOLDS = 4
 RECIPE = replace(DEFAULT, epochs=10, calibration_share=0, scheme=Scheme.DISREGARDED)
-
-
-def fold_logits(parts: list[list[Case]]) -> list[np.ndarray]:
-    logits = []
-    for seed, part in enumerate(parts):
-        model = train(
-            [case for other in parts if other is not part for case in other], RECIPE, Run(seed=seed)
-        )
-        logits.append(model.logits([case.film for case in part]))
-    return logits
 
 
 def isotonic(logits: np.ndarray, classes: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -46,14 +36,14 @@ def beta(logits: np.ndarray, classes: np.ndarray, new: np.ndarray) -> np.ndarray
     return fitted.predict_proba(special.log_softmax(new, axis=1))[:, 1]
 
 
-def report(parts: list[list[Case]], logits: list[np.ndarray]) -> None:
-    def out_of_fold(calibrate) -> np.ndarray:
+def report(parts: list[list[FilmCase]], logits: list[np.ndarray]) -> None:
+    def calibrated_by(calibrate) -> np.ndarray:
         others = [[other for other in range(FOLDS) if other != fold] for fold in range(FOLDS)]
         fits = [[np.concatenate([of[i] for i in rest]) for of in (logits, classes)] for rest in others]
         return np.concatenate([calibrate(*fit, new) for fit, new in zip(fits, logits, strict=True)])
 
     classes = [classes_of(part) for part in parts]
-    probabilities = out_of_fold(
+    probabilities = calibrated_by(
         lambda known, answers, new: fit_calibration(known, answers).probabilities(new)
     )
     print("| group | films | measure | value (95% interval) |\n|---|---|---|---|")
@@ -62,7 +52,7 @@ def report(parts: list[list[Case]], logits: list[np.ndarray]) -> None:
             print(f"| {result.group} | {result.films} | {name} | {estimate} |")
     truth, random = np.concatenate(classes) == 1, np.random.default_rng(0)
     for method in (isotonic, beta):
-        print(method.__name__, metrics.calibration_errors(truth, out_of_fold(method), np.ones(len(truth))))
+        print(method.__name__, metrics.calibration_errors(truth, calibrated_by(method), np.ones(len(truth))))
     for count in (144, len(truth)):
         risks = random.choice(if_decided(probabilities), (1000, count))
         worst = [
@@ -73,7 +63,7 @@ def report(parts: list[list[Case]], logits: list[np.ndarray]) -> None:
 
 if __name__ == "__main__":
     shipped = Classifier.load()
-    films = map(Case.read, read_examples(Path(os.environ["PLEURA_DATA"], "cxr", "rsna", "labels.csv")))
+    films = map(FilmCase.read, read_examples(Path(os.environ["PLEURA_DATA"], "cxr", "rsna", "labels.csv")))
     seen = [case for case in films if case.digest in shipped.trained_on | shipped.calibrated_on]
-    split = split_by_patient(seen, [1 / FOLDS] * FOLDS, 1)
-    report(split, fold_logits(split))
+    splits = folds(seen, FOLDS, 1)
+    report([test for _, test in splits], out_of_fold(splits, RECIPE, FilmRun(), train, Classifier.logits))

@@ -6,7 +6,7 @@ import pydicom
 from PIL import Image
 from pydicom.uid import ComputedRadiographyImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from pleura.cxr.examples import Case, Example
+from pleura.cxr.examples import FilmCase, FilmExample, digest_of
 from pleura.cxr.labels import Read
 from pleura.cxr.preprocessing import to_film
 from pleura.cxr.radiograph import Radiograph
@@ -26,8 +26,9 @@ def chest(seed=0, read=Read.ABSENT, shape=(256, 256)):
 
 def case(seed, read, patient=None):
     read = Read(read)
-    example = Example(f"{seed}.png", patient or f"p{seed}", read.answer, read)
-    return Case(example, to_film(Radiograph(chest(seed, read))))
+    example = FilmExample(f"{seed}.png", patient or f"p{seed}", read.answer, read)
+    film = to_film(Radiograph(chest(seed, read)))
+    return FilmCase(example, film, digest_of(film))
 
 
 def write_png(path, pixels):

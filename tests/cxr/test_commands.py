@@ -1,6 +1,7 @@
 import csv
 from dataclasses import replace
 
+import openpyxl
 import pytest
 from typer.testing import CliRunner
 
@@ -61,7 +62,31 @@ def test_classify_goes_on_past_a_lateral_view(tmp_path):
 
 def test_explain(table, tmp_path):
     assert run("explain", table.parent / "0.png", "-o", tmp_path, "--method", "gradcam").exit_code == 0
-    assert {path.name for path in tmp_path.iterdir()} == {"0_gradcam.png", "0_gradcam.nrrd", "0_image.nrrd"}
+    maps = {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+    assert maps.keys() == {"0_gradcam.png", "0_gradcam.nrrd", "0_image.nrrd"}
+
+    other = write_png(tmp_path / ".ward" / "0.png", chest(8))
+    result = run("explain", other, "-o", tmp_path, "--method", "gradcam")
+    assert result.exit_code == 1 and "another image" in result.output
+    assert maps == {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+
+
+@pytest.mark.parametrize("command", ["train", "train-full", "evaluate", "compare"])
+def test_splits_and_scores_need_the_patients(table, tmp_path, command):
+    start = [] if command == "evaluate" else ["--start", "shipped"]
+    (tmp_path / "t.csv").write_text(f"file,patient,label\n{table.parent}/0.png,,present\n")
+    assert "patient is missing" in str(
+        run(command, tmp_path / "t.csv", "-o", tmp_path / "m", *start).exception
+    )
+
+
+def test_the_user_may_vouch_that_each_film_is_its_own_patient(table, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("File", "Label"), *((str(table.parent / r["file"]), r["label"]) for r in rows(table))]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    options = ("-o", tmp_path / "m", "--start", "shipped", "--each-film-own-patient")
+    assert "3 films were kept back" in run("train", tmp_path / "t.xlsx", *options).output
 
 
 def test_train_then_evaluate_on_the_patients_kept_back(table, tmp_path):
@@ -115,6 +140,7 @@ def test_adjudicate_writes_a_table_to_train_on(tmp_path):
         ("../2.png", "", "provisional", "present"),
         ("../3.png", "", "waiting", ""),
     ]
+    assert {row["patient"] for row in rows(tmp_path / "out/labels.csv")} == {""}
     assert rows(tmp_path / "out" / "labels_agreement.csv")[0]["agreement"] == "0.5"
 
 

@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 from pleura.cxr import metrics
 from pleura.cxr.calibration import DEFERRED_SHARE, MIN_DOUBT_EDGE, Calibration, fit_calibration, if_decided
 from pleura.cxr.evaluation import Scored, evaluate
-from pleura.cxr.examples import Example
+from pleura.cxr.examples import FilmExample
 from pleura.cxr.labels import Answer
 
 
@@ -74,7 +74,7 @@ def test_doubt_keeps_the_order_of_films_and_wins_inside_its_band(edge):
 
 def test_evaluation_keeps_unlabelled_films_out_of_the_scores():
     answers = [Answer.PRESENT, Answer.PRESENT, Answer.ABSENT, Answer.ABSENT, None, None]
-    examples = [Example(index, f"p{index}", answer) for index, answer in enumerate(answers)]
+    examples = [FilmExample(index, f"p{index}", answer) for index, answer in enumerate(answers)]
     present, doubt, absent = (0.1, 0.9, 0), (0.3, 0.2, 0.5), (0.9, 0.1, 0)
     scored = Scored(examples, np.array([present, doubt, absent, absent, present, absent]))
     by_report = {0: Answer.PRESENT, 2: Answer.PRESENT}

@@ -1,24 +1,28 @@
 import asyncio
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
+from monailabel.interfaces.datastore import Datastore
+from monailabel.interfaces.tasks.infer_v2 import InferTask
+from monailabel.interfaces.tasks.train import TrainTask
 
-from cxr_films import chest, write_dicom, write_png
+from cxr_films import chest, write_png
 from live_server import BIN, in_process, in_thread, wait_until
 from pleura.cxr import retraining
 from pleura.cxr.classifier import Classifier
+from pleura.cxr.examples import Assumptions
 from pleura.cxr.labels import Read
-from pleura.cxr.reading_room import ReadingRoom
-from pleura.cxr.reads import adjudicated, reads_in_folder
+from pleura.cxr.reading import BlindedReading
+from pleura.cxr.reads import reads_in_folder
 from pleura.cxr.settings import FINE_TUNING
+from pleura.errors import PleuraError
 from pleura.imaging.formats import read_volume
-from pleura.server.cxr.service import CxrService
-from pleura.server.web import web_app
+from pleura.server.cxr.app import CxrApp
 from pleura.studies.folder import StudiesFolder
 from pleura.studies.users import Role
 from pleura.training.versions import ModelVersions
@@ -34,14 +38,14 @@ def studies(tmp_path):
 
 
 @pytest.fixture
-def service(studies):
-    return CxrService(studies, {"background_scoring": False})
+def app(studies):
+    return CxrApp("", studies, {"background_scoring": False})
 
 
 @pytest.fixture
-def client(service):
+def client(app):
     with (
-        in_thread(service) as address,
+        in_thread(app) as address,
         httpx.Client(base_url=address, timeout=120, trust_env=False) as client,
     ):
         yield client
@@ -77,10 +81,10 @@ def test_answers_are_hidden_until_a_read_which_is_then_final(client, tmp_path):
     np.testing.assert_allclose(*corners, atol=1e-3)
 
 
-def test_every_reader_gets_every_film_with_equivocal_ones_first(client, service, monkeypatch):
+def test_every_reader_gets_every_film_with_equivocal_ones_first(client, app, monkeypatch):
     shares = iter([(0.9, 0.05, 0.05), (0.1, 0.7, 0.2), (0.3, 0.2, 0.5)])
     monkeypatch.setattr(Classifier, "classify", lambda self, films: np.array([next(shares)]))
-    service.room.score_all(lambda: False)
+    app.reading.catch_up(lambda: False)
     for reader in ("ann", "bo"):
         order = []
         while (
@@ -91,15 +95,15 @@ def test_every_reader_gets_every_film_with_equivocal_ones_first(client, service,
         assert order == ["ward_c", "b", "a"]
 
 
-def test_a_large_folder_is_watched_not_searched_by_each_request(studies, service, monkeypatch):
-    monkeypatch.setattr("pleura.cxr.reading_room._QUICK_LOOK_SECONDS", 0)
+def test_a_large_folder_is_watched_not_searched_by_each_request(studies, app, monkeypatch):
+    monkeypatch.setattr("pleura.studies.watching._QUICK_LOOK_SECONDS", 0)
     write_png(studies / "new.png", chest(7, "right", (300, 200)))
-    assert len(service.room.worklist("ann")) == 3
-    monkeypatch.setattr("pleura.server.cxr.service._LOOK_SECONDS", 0.05)
-    with in_thread(service):
-        wait_until(lambda: len(service.room.worklist("ann")) == 4)
-    ReadingRoom(service.folder).log.record(service.room.collection.get("new"), "ann", Read.LEFT)
-    assert {"id": "new", "read": Read.LEFT} in service.room.worklist("ann")
+    assert len(app.reading.worklist("ann")) == 3
+    monkeypatch.setattr("pleura.studies.watching.LEAST_PAUSE_SECONDS", 0.05)
+    with in_thread(app):
+        wait_until(lambda: len(app.reading.worklist("ann")) == 4)
+    BlindedReading(app.folder).log.record(app.reading.collection.get("new"), "ann", Read.LEFT)
+    assert {"id": "new", "read": Read.LEFT} in app.reading.worklist("ann")
 
 
 def test_simultaneous_reads_are_all_kept(client, studies):
@@ -113,76 +117,116 @@ def test_bad_requests(client):
     assert give(client, "../a", "ann", "left").status_code == 404
 
 
-def test_a_login_decides_who_the_reader_is(client, service):
-    service.users.add("ann", "a long password", Role.ANNOTATOR)
+def test_a_login_decides_who_the_reader_is(client, app):
+    app.users.add("ann", "a long password", Role.ANNOTATOR)
     assert give(client, "a", "bo", "left").status_code == 401
     token = client.post("/auth/token", data={"username": "ann", "password": "a long password"}).json()
     reply = give(client, "a", "bo", "left", headers={"Authorization": f"Bearer {token['access_token']}"})
     assert reply.json()["reader"] == "ann"
 
 
-def test_without_logins_a_remote_client_is_refused(service):
+def test_without_logins_a_remote_client_is_refused(app):
     async def status(address):
-        transport = httpx.ASGITransport(web_app(service), client=(address, 1))
+        transport = httpx.ASGITransport(app.web_app(), client=(address, 1))
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
             return (await client.get("/datastore/image?image=a")).status_code
 
     assert [asyncio.run(status(address)) for address in ("192.0.2.1", "127.0.0.1")] == [403, 200]
 
 
-def test_reads_belong_to_pixels_not_to_files(studies):
-    room = ReadingRoom(StudiesFolder(studies))
-    for image in "ab":
-        room.log.record(room.collection.get(image), "ann", Read.LEFT)
-    os.utime(studies / "a.png", (1, 1))
-    write_png(studies / "b.png", chest(9))
-    images, problems = reads_in_folder(room.folder)
-    assert [example.path.name for example, _ in images] == ["a.png"]
-    assert "withheld" in problems[0]
-    assert adjudicated(images) == []
+def test_no_count_shows_whether_a_changeable_read_matches_anothers(client, app):
+    give(client, "a", "ann", "left")
+    seen = []
+    for read in Read:
+        give(client, "a", "bo", read)
+        with pytest.raises(PleuraError) as refusal:
+            retraining.retrain(app.folder.path, assumed=Assumptions(own_patients=True))
+        listing = client.get("/datastore/", params={"client_id": "bo", "output": "all"}).json()
+        del listing["images"]
+        following = client.post("/activelearning/uncertainty", json={"client_id": "bo"}).json()
+        seen.append((client.get("/info").json(), listing, following, str(refusal.value)))
+    assert all(one == seen[0] for one in seen)
 
 
-def test_ids_patients_and_problems(studies):
-    for name in ("1", "2"):
-        write_dicom(studies / "Jane Doe" / name, chest() * 4095, PatientID="MRN77")
-    write_dicom(studies / "side.dcm", chest() * 4095, ViewPosition="LL")
-    write_png(studies / "A.jpg", chest())
-    (studies / "patients.csv").write_text("file,patient\nb.png,lab-1\n")
-    room = ReadingRoom(StudiesFolder(studies))
-    images = room.collection.images
-    dicom = [image for image in images.values() if image.id.startswith("xr-")]
-    assert len(images) == 4 and images["b"].patient == "lab-1"
-    assert dicom[0].patient == dicom[1].patient and "MRN77" not in dicom[0].patient
-    assert "lateral" in room.problems()[0] and "one id" in room.problems()[1]
+def test_it_is_a_monai_label_app(app, studies):
+    assert isinstance(app.model("bilateral_opacities"), InferTask) and isinstance(
+        app.trainer(None), TrainTask
+    )
+    assert isinstance(store := app.datastore(), Datastore)
+    for reader in ("ann", "bo"):
+        app.reading.give("b", reader, Read.LEFT)
+    assert (store.get_labeled_images(), store.get_unlabeled_images()) == (["b"], ["a", "ward_c"])
+    assert store.get_image("a") == (studies / "a.png").read_bytes()
+    by_id, by_path = (
+        app.infer({"model": "bilateral_opacities", "image": image})["params"]
+        for image in ("a", studies / "a.png")
+    )
+    assert by_id == by_path and by_id["label"] in {"present", "absent", "equivocal"}
+    request = {"strategy": "random", "client_id": " Ann", "skip": ["a"]}
+    assert app.next_sample(request) == {"id": "ward_c", "remaining": 2}
+
+
+def test_batches_and_scoring_show_no_answer_and_leave_reads_changeable(client):
+    give(client, "a", "ann", "left")
+    options = {"params": {"run_sync": True}, "json": {"client_id": "ann"}}
+    batch, scoring = (client.post(route, **options) for route in (f"/batch{INFER}", "/scoring/uncertainty"))
+    assert batch.json()["result"].startswith("3 of 3") and scoring.json()["result"].startswith("3 of 3")
+    assert "p_present" not in batch.text + scoring.text
+    assert give(client, "a", "ann", "right").is_success
+
+
+def test_with_logins_only_a_reviewer_may_have_an_upload_classified(client, app, studies):
+    def status(name, role):
+        app.users.add(name, "a long password", role)
+        token = client.post("/auth/token", data={"username": name, "password": "a long password"}).json()
+        headers = {"Authorization": f"Bearer {token['access_token']}"}
+        return client.post(
+            INFER, files={"file": ("x.png", (studies / "a.png").read_bytes())}, headers=headers
+        )
+
+    assert status("ann", Role.ANNOTATOR).status_code == 403
+    assert "p_present" in status("bo", Role.REVIEWER).json()
 
 
 def test_retraining_uses_decided_films_and_serves_only_a_better_model(tmp_path):
     # The readers call drawn clouds absent and clear lungs present, which no model starts out believing.
     for seed in range(26):
         write_png(tmp_path / f"{seed}.png", chest(seed, ("bilateral", "absent")[seed % 2]))
-    room = ReadingRoom(StudiesFolder(tmp_path))
+    reading = BlindedReading(StudiesFolder(tmp_path))
     for seed in range(26):
         for reader in ("ann", "bo")[: 1 + (seed < 24)]:
-            room.log.record(room.collection.get(str(seed)), reader, (Read.ABSENT, Read.BILATERAL)[seed % 2])
+            reading.give(str(seed), reader, (Read.ABSENT, Read.BILATERAL)[seed % 2])
     recipe = replace(FINE_TUNING, first_trained="norm5", batch=4, epochs=4, learning_rate=0.02)
+    retrain = partial(retraining.retrain, tmp_path, recipe=recipe)
 
-    assert not retraining.retrain(tmp_path, minutes=0, recipe=recipe).served
-    assert room.classifier().trained_on == Classifier.load().trained_on
-    verdict = retraining.retrain(tmp_path, minutes=9, recipe=recipe)
-    assert verdict.served and verdict.data == {"training_films": 18, "validation_films": 6}
-    assert len(room.classifier().calibrated_on) == 6
-    ModelVersions(room.folder, "cxr").use(0)
-    assert room.classifier().trained_on == Classifier.load().trained_on
+    with pytest.raises(PleuraError, match="have no patient"):
+        retrain()
+    (tmp_path / "patients.csv").write_text("file,patient\n" + "".join(f"{n}.png,p{n}\n" for n in range(26)))
+    with reading.folder.lock("retrain"), pytest.raises(PleuraError, match="already being trained"):
+        retrain()
+    assert not retrain(recipe=replace(recipe, epochs=0)).served
+    assert reading.classifier().trained_on == Classifier.load().trained_on
+
+    steps = []
+    stopped = retrain(on_progress=lambda done: steps.append(done.steps), should_stop=lambda: len(steps) > 1)
+    assert stopped.version is None and not stopped.scores
+    verdict = retrain(on_progress=lambda done: steps.append(done.steps))
+    assert steps == list(range(1, 19))
+    assert verdict.served and verdict.data == {"training_films": 18, "validation_films": 6, "from_version": 0}
+    assert len(reading.classifier().calibrated_on) == 6
+    ModelVersions(reading.folder, "cxr").use(0)
+    assert reading.classifier().trained_on == Classifier.load().trained_on
 
 
 def test_the_stock_launcher_and_the_training_job(studies):
-    app = Path(__file__).parents[2] / "apps" / "cxr"
-    command = [BIN / "monailabel", "start_server", "--app", app, "--studies", studies]
+    folder = Path(__file__).parents[2] / "apps" / "cxr"
+    command = [BIN / "monailabel", "start_server", "--app", folder, "--studies", studies]
     with (
         in_process(*command) as (address, _),
         httpx.Client(base_url=address, timeout=300, trust_env=False) as client,
     ):
         assert client.get("/info/").json()["models"]["bilateral_opacities"]["type"] == "classification"
-        assert client.post("/train/").is_success
+        give(client, "a", "ann", "left")
+        assert client.post("/train/", json={"each_film_own_patient": True}).is_success
         wait_until(lambda: client.get("/train/").json()["status"] != "RUNNING", 300)
         assert "Label more patients" in client.get("/train/").json()["result"]

@@ -5,16 +5,17 @@ import pytest
 import torch
 
 from cxr_films import case
-from pleura.cxr.augmentation import Sample, augmented, opacity_of
+from pleura.cxr.augmentation import FilmSample, augmented, opacity_of
 from pleura.cxr.classifier import Classifier, streamlined
-from pleura.cxr.examples import Case, Example, read_examples, split_by_patient, unseen
+from pleura.cxr.examples import FilmCase, FilmExample, read_examples
 from pleura.cxr.labels import Answer
 from pleura.cxr.losses import class_loss, known_loss
 from pleura.cxr.network import as_colour
 from pleura.cxr.saliency import saliency
-from pleura.cxr.sampling import Sampler
+from pleura.cxr.sampling import FilmSampler
 from pleura.cxr.settings import DEFAULT, PAPER, Loss, Method, Scheme
-from pleura.cxr.training import Run, hold_out, relabelled, train
+from pleura.cxr.splits import folds, hold_out, unseen
+from pleura.cxr.training import FilmRun, relabelled, train
 from pleura.errors import PleuraError
 
 READS = ("bilateral", "left", "absent", "bilateral", "right")
@@ -51,14 +52,16 @@ def test_unknown_targets_teach_nothing():
 def test_boxes_and_sides_move_with_the_film(seed):
     lungs = np.array([1.0, 0.0])
     opacity = opacity_of([(50, 90, 50, 60)], lungs)
-    moved = augmented(Sample((opacity * 200).astype(np.uint8), opacity, lungs), np.random.default_rng(seed))
+    moved = augmented(
+        FilmSample((opacity * 200).astype(np.uint8), opacity, lungs), np.random.default_rng(seed)
+    )
     assert ((moved.film > 0.5) != (moved.opacity > 0.5)).mean() < 0.01
     assert [half.any() for half in np.hsplit(moved.opacity, 2)] == list(moved.lungs)
 
 
 def test_rare_classes_are_drawn_as_often_as_common_ones():
     cases = [case(0, "bilateral"), case(1, "equivocal"), *[case(2, "absent")] * 40]
-    classes = Sampler(cases, replace(PAPER, batch=240)).batch(np.random.default_rng(0)).classes
+    classes = FilmSampler(cases, replace(PAPER, batch=240)).batch(np.random.default_rng(0)).classes
     assert np.bincount(classes).min() > 55
 
 
@@ -66,14 +69,29 @@ def test_rare_classes_are_drawn_as_often_as_common_ones():
 def test_splits_share_no_patient_and_keep_the_mix(seed):
     random = np.random.default_rng(seed)
     cases = [
-        Case(Example(index, f"{'pP'[index % 2]}{random.integers(150)}", list(Answer)[index % 3]), None)
+        FilmCase(
+            FilmExample(index, f"{'pP'[index % 2]}{random.integers(150)}", list(Answer)[index % 3]),
+            None,
+            str(index),
+        )
         for index in range(300)
     ]
-    parts = split_by_patient(cases, (0.7, 0.3), seed)
+    parts = hold_out(cases, 0.3, seed)
     assert sum(map(len, parts)) == 300
     assert set.isdisjoint(*({one.example.patient.lower() for one in part} for part in parts))
     assert sum(one.example.answer is Answer.PRESENT for one in parts[1]) == pytest.approx(30, abs=4)
-    assert set(split_by_patient(cases[::-1], (0.7, 0.3), seed)[1]) == set(parts[1])
+    assert set(hold_out(cases[::-1], 0.3, seed)[1]) == set(parts[1])
+    assert set(hold_out(cases, 0.3, seed + 1)[1]) != set(parts[1])
+
+    splits = folds(cases, 4, seed, seen={"0"})
+    assert sorted(one.digest for _, test in splits for one in test) == sorted(
+        one.digest for one in cases if one.example.person != cases[0].example.person
+    )
+    for training, test in splits:
+        assert len(training) + len(test) == 300
+        assert {one.example.person for one in training}.isdisjoint(one.example.person for one in test)
+    with pytest.raises(PleuraError, match="too few patients"):
+        folds(cases[:6], 4)
 
 
 def test_a_patient_once_trained_on_is_never_held_out():
@@ -90,7 +108,7 @@ def test_the_two_class_baselines():
 
 def test_training_learns_and_saves(shipped, tmp_path):
     cases = [case(seed, READS[seed % 5]) for seed in range(30)]
-    model = train(cases[:20], QUICK, Run(shipped, scratch=tmp_path))
+    model = train(cases[:20], QUICK, FilmRun(start=shipped, checkpoints=tmp_path))
     model.save(tmp_path)
     loaded = Classifier.load(tmp_path)
     assert unseen(cases, loaded.trained_on | loaded.calibrated_on) == cases[20:]
@@ -108,18 +126,20 @@ def test_training_learns_and_saves(shipped, tmp_path):
 def test_folds_calibrate_on_unseen_films_and_the_model_trains_on_all(shipped, tmp_path):
     cases = [case(seed, READS[seed % 5]) for seed in range(10)]
     recipe, steps = replace(QUICK, epochs=1, calibration_folds=2), []
-    run = Run(shipped, scratch=tmp_path, on_progress=lambda progress: steps.append(progress.steps))
+    run = FilmRun(
+        start=shipped, checkpoints=tmp_path, on_progress=lambda progress: steps.append(progress.steps)
+    )
     model = train(cases, recipe, run)
     assert model.trained_on >= {one.digest for one in cases}
     assert model.calibration.doubt_edge and model.calibration.scale != 1
     assert steps.count(1) == 3
     assert train(cases, recipe, run).calibration == model.calibration
-    assert steps.count(1) == 4
+    assert steps.count(1) == 3
 
 
 def test_too_few_labels_are_refused(shipped):
     with pytest.raises(PleuraError, match="at least 1 present"):
-        train([case(seed, "absent") for seed in range(5)], QUICK, Run(shipped))
+        train([case(seed, "absent") for seed in range(5)], QUICK, FilmRun(start=shipped))
 
 
 def test_streamlining_changes_no_feature(shipped):
@@ -135,7 +155,7 @@ def test_streamlining_changes_no_feature(shipped):
     ("row", "cause"),
     [
         ("a.png,p,maybe,", "line 2: 'maybe' is not one of"),
-        ("a.png,,present,", "patient is missing"),
+        (",p,present,", "file is missing"),
         ("a.png,p,present,left", "contradicts"),
         ("a.png,p,present,\na.png,q,present,", "line 3: a.png is listed again"),
     ],

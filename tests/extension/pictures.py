@@ -17,7 +17,7 @@ from extension_user import Annotator, User
 from live_server import in_thread
 from pleura.imaging.formats import write_phases
 from pleura.imaging.organs import Organ
-from pleura.server.cxr.service import CxrService
+from pleura.server.cxr.app import CxrApp
 from pleura.server.dmri.service import DmriService
 from pleura.simulation.phantom import DEMO_CHILDREN, breathing_child
 from stock_plugin import PLUGINS, volume_of
@@ -88,7 +88,7 @@ def draw_cycle_panel(app, folder, name, cycle):
 def draw_xray_panel(app, folder):
     film = write_png(folder / "drawn.png", chest(1, "bilateral"))
     user = User(app, "PleuraXray")
-    with in_thread(CxrService(folder, QUIET)) as address:
+    with in_thread(CxrApp("", folder, QUIET)) as address:
         user.connect(address)
         user.press("B")
         user.press("S")

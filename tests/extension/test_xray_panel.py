@@ -5,7 +5,7 @@ import slicer
 from cxr_films import chest, write_png
 from extension_user import User
 from live_server import in_thread
-from pleura.server.cxr.service import CxrService
+from pleura.server.cxr.app import CxrApp
 from stock_plugin import volume_of
 
 
@@ -13,7 +13,7 @@ from stock_plugin import volume_of
 def address(tmp_path):
     for seed, name in enumerate(("a", "b")):
         write_png(tmp_path / "films" / f"{name}.png", chest(seed, "right", (300, 200)))
-    with in_thread(CxrService(tmp_path / "films", {"background_scoring": False})) as running:
+    with in_thread(CxrApp("", tmp_path / "films", {"background_scoring": False})) as running:
         yield running
 
 

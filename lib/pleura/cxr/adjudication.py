@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+from sklearn.metrics import cohen_kappa_score
 
 from pleura.cxr.labels import Answer, Read
-from pleura.cxr.metrics import ratio
 
 # One image's reads, by reader.
 Reads = Mapping[str, Read]
 
 
-class Status(StrEnum):
+class RulingStatus(StrEnum):
     UNREAD = "unread"
     PROVISIONAL = "provisional"
     WAITING = "waiting"
@@ -24,7 +24,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Ruling:
-    status: Status
+    status: RulingStatus
     answer: Answer | None = None
     # The read that decided, if one did.
     read: Read | None = None
@@ -34,17 +34,19 @@ def adjudicate(reads: Iterable[Read]) -> Ruling:
     """The paper's rule. Past three readers the commonest read decides, and a tie waits for another."""
     counts = Counter(reads)
     if not counts:
-        return Ruling(Status.UNREAD)
+        return Ruling(RulingStatus.UNREAD)
     most = max(counts.values())
     leaders = [read for read, count in counts.items() if count == most]
     if len(leaders) == 1:
-        return Ruling(Status.DECIDED if most > 1 else Status.PROVISIONAL, leaders[0].answer, leaders[0])
+        return Ruling(
+            RulingStatus.DECIDED if most > 1 else RulingStatus.PROVISIONAL, leaders[0].answer, leaders[0]
+        )
     if most == 1 and len(leaders) > 2:
         all_saw = set(leaders) <= {Read.BILATERAL, Read.LEFT, Read.RIGHT}
-        return Ruling(Status.DECIDED, Answer.PRESENT if all_saw else Answer.EQUIVOCAL)
+        return Ruling(RulingStatus.DECIDED, Answer.PRESENT if all_saw else Answer.EQUIVOCAL)
     if most > 1 and len({read.answer for read in leaders}) == 1:
-        return Ruling(Status.DECIDED, leaders[0].answer)
-    return Ruling(Status.WAITING)
+        return Ruling(RulingStatus.DECIDED, leaders[0].answer)
+    return Ruling(RulingStatus.WAITING)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Agreement:
     images: int
     agreement: float
     kappa: float | None
+
+    def __str__(self) -> str:
+        kappa = "undefined" if self.kappa is None else f"{self.kappa:.2f}"
+        agreed = f"{self.agreement:.0%} agree on {self.images} films"
+        return f"{self.readers}, by {self.scale}: {agreed}, kappa {kappa}"
 
 
 def agreements(images: Sequence[Reads]) -> list[Agreement]:
@@ -73,22 +80,22 @@ def agreements(images: Sequence[Reads]) -> list[Agreement]:
     return found
 
 
-def _agreement(readers: str, scale: str, images: int, observed: float, chance: float) -> Agreement:
-    kappa = round(ratio(observed - chance, 1 - chance), 4) if chance < 1 else None
-    return Agreement(readers, scale, images, round(observed, 4), kappa)
+def _agreement(readers: str, scale: str, images: int, observed: float, kappa: float | None) -> Agreement:
+    return Agreement(readers, scale, images, round(observed, 4), kappa and round(kappa, 4))
 
 
-def _cohen(pairs: Sequence[tuple[str, str]]) -> tuple[float, float]:
-    """Observed and chance agreement."""
-    first, second = (Counter(side) for side in zip(*pairs, strict=True))
-    chance = sum(first[rating] * second[rating] for rating in first) / len(pairs) ** 2
-    return sum(one == other for one, other in pairs) / len(pairs), chance
+def _cohen(pairs: Sequence[tuple[str, str]]) -> tuple[float, float | None]:
+    """Observed agreement and kappa."""
+    ratings = np.array(pairs, str).T
+    kappa = float(cohen_kappa_score(*ratings)) if len(np.unique(ratings)) > 1 else None
+    return float(np.mean(ratings[0] == ratings[1])), kappa
 
 
-def _fleiss(images: Sequence[Sequence[str]]) -> tuple[float, float]:
-    """Observed and chance agreement. Each image counts once, however many read it."""
+def _fleiss(images: Sequence[Sequence[str]]) -> tuple[float, float | None]:
+    """Observed agreement and kappa. Each image counts once, however many read it."""
     ratings = sorted({rating for image in images for rating in image})
     counts = np.array([[image.count(rating) for rating in ratings] for image in images])
     totals = counts.sum(axis=1)
-    observed = (counts * (counts - 1)).sum(axis=1) / (totals * (totals - 1))
-    return float(observed.mean()), float(((counts / totals[:, None]).mean(axis=0) ** 2).sum())
+    observed = float(np.mean((counts * (counts - 1)).sum(axis=1) / (totals * (totals - 1))))
+    chance = float(((counts / totals[:, None]).mean(axis=0) ** 2).sum())
+    return observed, (observed - chance) / (1 - chance) if chance < 1 else None

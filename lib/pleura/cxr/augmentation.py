@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from pleura.cxr.preprocessing import GAMMA, SIZE, with_gamma
+from pleura.cxr.simulated_processing import as_from_elsewhere
 
 # The paper gives no ranges; these are ours.
 ROTATION_DEGREES = 10
@@ -16,7 +17,7 @@ STRETCH = 0.08
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class FilmSample:
     """A film with what is known of each lung. NaN stands for unknown."""
 
     film: np.ndarray
@@ -34,12 +35,15 @@ def opacity_of(boxes: Sequence[Sequence[float]], lungs: np.ndarray) -> np.ndarra
     return opacity
 
 
-def mirrored(sample: Sample) -> Sample:
-    return Sample(sample.film[:, ::-1], sample.opacity[:, ::-1], sample.lungs[::-1])
+def mirrored(sample: FilmSample) -> FilmSample:
+    return FilmSample(sample.film[:, ::-1], sample.opacity[:, ::-1], sample.lungs[::-1])
 
 
-def augmented(sample: Sample, random: np.random.Generator) -> Sample:
-    """The sample moved and relit, its film now the network's input."""
+def augmented(sample: FilmSample, random: np.random.Generator, elsewhere_share: float = 0) -> FilmSample:
+    """The sample moved and relit, its film now the network's input.
+
+    With the chance `elsewhere_share` it also gets another hospital's simulated processing.
+    """
     if random.random() < 0.5:
         sample = mirrored(sample)
     angle, scale = random.uniform(-ROTATION_DEGREES, ROTATION_DEGREES), random.uniform(*SCALES)
@@ -50,7 +54,10 @@ def augmented(sample: Sample, random: np.random.Generator) -> Sample:
     def moved(image: np.ndarray) -> np.ndarray:
         return cv2.warpAffine(np.ascontiguousarray(image), matrix, (SIZE, SIZE))
 
+    film = moved(sample.film)
+    if elsewhere_share and random.random() < elsewhere_share:
+        film = as_from_elsewhere(film, random)
     # Equalised again, as a film that had been framed like this would be.
-    image = with_gamma(cv2.equalizeHist(moved(sample.film)), GAMMA * random.uniform(0.8, 1.25))
+    image = with_gamma(cv2.equalizeHist(film), GAMMA * random.uniform(0.8, 1.25))
     image = (image - 0.4) * random.uniform(0.85, 1.15) + 0.4 + random.uniform(-0.06, 0.06)
     return replace(sample, film=np.clip(image, 0, 1), opacity=moved(sample.opacity))

@@ -11,8 +11,13 @@ from pleura.cxr.labels import ABSENT, PRESENT
 DEFERRED_SHARE = 0.17
 # Below this the probability of present would no longer rise with the evidence for it.
 MIN_DOUBT_EDGE = 0.15
-# A pull towards leaving the logits as they are, which matters only when films are few.
-_PRIOR_WEIGHT = 1.0
+# How far the logarithm of the scale, and an offset, are expected to move. These matter when films are few.
+_FIRST_SPREADS = (1.0, 1.0)
+# Another hospital mostly shifts the odds, through its images and its prevalence, and seldom scales them.
+_LOCAL_SPREADS = (0.5, 2.0)
+# The shares of absent films that may raise an alert, and of present films that may be called absent.
+FALSE_ALERT_SHARE, MISSED_SHARE = 0.07, 0.05
+_MAX_DOUBT_EDGE = 0.45
 
 
 @dataclass(frozen=True)
@@ -47,18 +52,49 @@ def if_decided(probabilities: np.ndarray) -> np.ndarray:
 
 def fit_calibration(logits: np.ndarray, classes: np.ndarray) -> Calibration:
     """By likelihood, on films that were not trained on. It also undoes the class-balanced sampling."""
-
-    def of(values: np.ndarray) -> Calibration:
-        return Calibration(float(np.exp(values[0])), (0.0, *map(float, values[1:])))
-
-    def cost(values: np.ndarray) -> float:
-        chosen = of(values).probabilities(logits)[np.arange(len(classes)), classes]
-        return float(-np.log(chosen + 1e-12).sum() + _PRIOR_WEIGHT * (values**2).sum() / 2)
-
-    calibration = of(optimize.minimize(cost, np.zeros(logits.shape[1])).x)
+    calibration = _most_probable(Calibration(), logits, classes, _FIRST_SPREADS)
     if logits.shape[1] == 3:
         return calibration
     lesser = calibration.probabilities(logits)[:, :2].min(axis=1)
     return replace(
         calibration, doubt_edge=max(float(np.quantile(lesser, 1 - DEFERRED_SHARE)), MIN_DOUBT_EDGE)
     )
+
+
+def recalibrated(calibration: Calibration, logits: np.ndarray, classes: np.ndarray) -> Calibration:
+    """The calibration moved as far as a few local films justify. The band of doubt stays as wide."""
+    moved = _most_probable(calibration, logits, classes, _LOCAL_SPREADS)
+    return replace(moved, doubt_edge=calibration.doubt_edge)
+
+
+def with_operating_point(calibration: Calibration, logits: np.ndarray, classes: np.ndarray) -> Calibration:
+    """A two-class calibration, shifted so that it makes the two allowed shares of errors on these films.
+
+    Where no band of doubt is wide enough for both, the share of false alerts is the one that is kept.
+    """
+    offset = calibration.offsets[PRESENT] - calibration.offsets[ABSENT]
+    odds = calibration.scale * (logits[:, PRESENT] - logits[:, ABSENT]).astype(float) + offset
+    alert = np.quantile(odds[classes == ABSENT], 1 - FALSE_ALERT_SHARE)
+    clear = np.quantile(odds[classes == PRESENT], MISSED_SHARE)
+    edge = float(np.clip(special.expit((clear - alert) / 2), MIN_DOUBT_EDGE, _MAX_DOUBT_EDGE))
+    middle = max((alert + clear) / 2, alert + special.logit(edge))
+    return Calibration(calibration.scale, (0.0, float(offset - middle)), edge)
+
+
+def _most_probable(
+    start: Calibration, logits: np.ndarray, classes: np.ndarray, spreads: tuple[float, float]
+) -> Calibration:
+    """`start` under one more temperature and offsets, which have normal priors of these `spreads`."""
+    count = logits.shape[1]
+    deviations = np.array([spreads[0], *[spreads[1]] * (count - 1)])
+
+    def of(values: np.ndarray) -> Calibration:
+        factor = float(np.exp(values[0]))
+        offsets = factor * np.array(start.offsets[:count]) + (0, *values[1:])
+        return Calibration(factor * start.scale, tuple(offsets.tolist()))
+
+    def cost(values: np.ndarray) -> float:
+        chosen = of(values).probabilities(logits)[np.arange(len(classes)), classes]
+        return float(-np.log(chosen + 1e-12).sum() + ((values / deviations) ** 2).sum() / 2)
+
+    return of(optimize.minimize(cost, np.zeros(count)).x)

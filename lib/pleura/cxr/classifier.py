@@ -16,6 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from pleura.cxr.calibration import Calibration
 from pleura.cxr.labels import ANSWERS
 from pleura.cxr.network import Architecture, OpacityNetwork, as_colour
+from pleura.cxr.picture_check import CHECK_WEIGHTS, PictureCheck
 from pleura.cxr.preprocessing import with_gamma
 from pleura.cxr.settings import Head
 from pleura.errors import PleuraError
@@ -39,6 +40,7 @@ class Classifier:
     # Digests of the films that it was trained or calibrated on.
     trained_on: frozenset[str] = frozenset()
     calibrated_on: frozenset[str] = frozenset()
+    check: PictureCheck = field(default_factory=PictureCheck.load)
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
@@ -48,13 +50,17 @@ class Classifier:
             settings = json.loads((folder / SETTINGS).read_text(encoding="utf-8"))
             architecture = Architecture(Head(settings["head"]), settings["classes"])
             calibration = Calibration(**settings["calibration"])
-            seen = [frozenset(settings[key].split()) for key in ("trained_on", "calibrated_on")]
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            trained, calibrated = (
+                frozenset(settings[key].split()) for key in ("trained_on", "calibrated_on")
+            )
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise PleuraError(f"{folder} holds no chest X-ray model ({SETTINGS}: {error}).") from error
-        return cls(load_weights(OpacityNetwork(architecture), folder / WEIGHTS), calibration, *seen)
+        network = load_weights(OpacityNetwork(architecture), folder / WEIGHTS)
+        return cls(network, calibration, trained, calibrated, PictureCheck.load(folder))
 
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / WEIGHTS)
+        save_weights(self.check.network, folder / CHECK_WEIGHTS)
         settings = asdict(self.network.architecture) | {
             "calibration": asdict(self.calibration),
             "trained_on": " ".join(sorted(self.trained_on)),
@@ -63,10 +69,13 @@ class Classifier:
         write_json(folder / SETTINGS, settings)
 
     def classify(self, films: Sequence[np.ndarray]) -> np.ndarray:
-        """Probabilities of shape (film, 3), in the order of `ANSWERS`."""
+        """Probabilities of shape (film, 3), in the order of `ANSWERS`, for upright frontal films."""
+        self.require_trained()
+        return self.calibration.probabilities(self.logits(films))
+
+    def require_trained(self) -> None:
         if self.network.architecture.classes > len(ANSWERS):
             raise PleuraError("This model is only pretrained. Give it to `pleura cxr train --start`.")
-        return self.calibration.probabilities(self.logits(films))
 
     @torch.no_grad()
     def logits(self, films: Sequence[np.ndarray]) -> np.ndarray:
@@ -85,6 +94,11 @@ class Classifier:
     @cached_property
     def _backbone(self) -> nn.Sequential:
         return streamlined(self.network.features, torch.bfloat16 if has_bf16() else torch.float32)
+
+
+def refuse_existing_model(folder: Path) -> None:
+    if (folder / SETTINGS).exists():
+        raise PleuraError(f"{folder} already holds a model. Name another folder.")
 
 
 def streamlined(backbone: nn.Sequential, precision: torch.dtype) -> nn.Sequential:

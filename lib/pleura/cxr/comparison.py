@@ -5,12 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from pleura.batch.tasks import TaskRunner
+from pleura.cxr.classifier import Classifier
 from pleura.cxr.evaluation import Scored, paper_measures
-from pleura.cxr.examples import Case, split_by_patient, unseen
+from pleura.cxr.examples import FilmCase
+from pleura.cxr.labels import PRESENT
 from pleura.cxr.plots import draw_plots
 from pleura.cxr.settings import Recipe
-from pleura.cxr.training import Run, relabelled, require_both_answers, train
+from pleura.cxr.splits import folds, hold_out
+from pleura.cxr.training import FilmRun, out_of_fold, relabelled, require_both_answers, train
 from pleura.tables import write_table
+from pleura.training import ranks
 
 TEST_SHARE = 0.3
 TABLES = {
@@ -28,23 +33,34 @@ TABLES = {
 }
 
 
-def cross_validate(cases: Sequence[Case], recipe: Recipe, run: Run, folds: int = 1) -> Scored:
+def compare(
+    cases: Sequence[FilmCase],
+    recipes: Sequence[Recipe],
+    run: FilmRun,
+    count: int,
+    folder: Path,
+    runner: TaskRunner,
+) -> None:
+    """Score each recipe on the same `count` folds, and write the tables and plots."""
+    results = {}
+    for recipe in recipes:
+        results[recipe] = cross_validate(cases, recipe, run, count)
+        runner.note(f"Trained {recipe.name}.")
+    ranks.from_leader(lambda: write_comparison(results, folder))
+
+
+def cross_validate(cases: Sequence[FilmCase], recipe: Recipe, run: FilmRun, count: int = 1) -> Scored:
     """Each test film scored by a model that never saw its patient. One fold is the paper's 70 to 30 split."""
-    shares = (TEST_SHARE, 1 - TEST_SHARE) if folds == 1 else (1 / folds,) * folds
-    parts = split_by_patient(cases, shares, run.seed)
-    tests = [relabelled(unseen(part, run.seen), recipe.scheme) for part in parts[:folds]]
-    scored = [case for test in tests for case in test]
+    splits = (
+        folds(cases, count, run.seed, run.seen)
+        if count > 1
+        else [hold_out(cases, TEST_SHARE, run.seed, run.seen)]
+    )
+    splits = [(training, relabelled(test, recipe.scheme)) for training, test in splits]
+    scored = [case for _, test in splits for case in test]
     require_both_answers(scored, "Testing, on patients new to the starting model,")
-    probabilities = []
-    for fold, test in enumerate(tests):
-        training = [case for other, part in enumerate(parts) if other != fold for case in part]
-        probabilities.append(_fold(training, test, recipe, run))
+    probabilities = out_of_fold(splits, recipe, run, train, Classifier.classify)
     return Scored([case.example for case in scored], np.concatenate(probabilities))
-
-
-def _fold(training: Sequence[Case], test: Sequence[Case], recipe: Recipe, run: Run) -> np.ndarray:
-    films = [case.film for case in test]
-    return run.remembered(lambda: train(training, recipe, run).classify(films), recipe, training, test)
 
 
 def write_comparison(results: Mapping[Recipe, Scored], folder: Path) -> None:
@@ -55,4 +71,6 @@ def write_comparison(results: Mapping[Recipe, Scored], folder: Path) -> None:
             for recipe, scored in results.items()
         ]
         write_table(folder / name, ("experiment", "loss", "films", *columns), rows)
-    draw_plots({recipe.name: scored for recipe, scored in results.items()}, folder)
+    draw_plots(
+        {recipe.name: (scored.truth == PRESENT, scored.risk) for recipe, scored in results.items()}, folder
+    )

@@ -6,11 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from pleura.batch.tasks import TaskRunner
 from pleura.cxr import metrics
 from pleura.cxr.calibration import if_decided
-from pleura.cxr.examples import Example
+from pleura.cxr.classifier import Classifier
+from pleura.cxr.examples import FilmCase, FilmExample
 from pleura.cxr.labels import ABSENT, ANSWERS, EQUIVOCAL, PRESENT, Answer, Read
 from pleura.cxr.metrics import Estimate, bootstrap, ratio
+from pleura.cxr.plots import draw_plots
+from pleura.cxr.reports import ReportLabeller
+from pleura.cxr.splits import unseen
+from pleura.errors import PleuraError
 from pleura.tables import write_table
 
 UNDECIDED = -1
@@ -20,7 +26,7 @@ UNDECIDED = -1
 class Scored:
     """Examples with the probabilities that a model gave them."""
 
-    examples: Sequence[Example]
+    examples: Sequence[FilmExample]
     probabilities: np.ndarray
 
     @property
@@ -38,7 +44,7 @@ class Scored:
 
     @property
     def patients(self) -> list[str]:
-        return [example.patient.casefold() for example in self.examples]
+        return [example.person for example in self.examples]
 
     def where(self, chosen: Sequence[bool] | np.ndarray) -> "Scored":
         indices = np.flatnonzero(chosen)
@@ -50,6 +56,10 @@ class Result:
     group: str
     films: int
     measures: dict[str, Estimate]
+
+    def __str__(self) -> str:
+        lines = (f"  {name:<27}{estimate}" for name, estimate in self.measures.items())
+        return "\n".join([f"{self.group} ({self.films} films)", *lines])
 
 
 def paper_measures(scored: Scored) -> dict[str, Estimate]:
@@ -105,6 +115,39 @@ def evaluate(scored: Scored, from_reports: Mapping[Path, Answer] | None = None) 
     return [
         Result(name, len(part.examples), measure(part)) for name, part, measure in groups if part.examples
     ]
+
+
+def evaluate_model(
+    classifier: Classifier, cases: Sequence[FilmCase], folder: Path, runner: TaskRunner
+) -> list[Result]:
+    """Score the patients that the model has not seen, and write metrics.csv and the plots."""
+    new = unseen(cases, classifier.trained_on | classifier.calibrated_on)
+    runner.note(
+        f"Scoring {len(new)} films. Left out {len(cases) - len(new)} whose patients the model has seen."
+    )
+    if not any(case.example.answer for case in new):
+        raise PleuraError("There is no labelled film to score.")
+    rows = [classifier.classify([case.film]) for case in runner.progress(new, len(new), "film")]
+    scored = Scored([case.example for case in new], np.concatenate(rows))
+    results = evaluate(scored, _report_answers(scored.examples, runner))
+    write_results(results, folder / "metrics.csv")
+    labelled = scored.where(scored.truth != UNDECIDED)
+    draw_plots({"network": (labelled.truth == PRESENT, labelled.risk)}, folder)
+    return results
+
+
+def _report_answers(examples: Sequence[FilmExample], runner: TaskRunner) -> dict[Path, Answer]:
+    if not (reported := [example for example in examples if example.report]):
+        return {}
+    labeller = ReportLabeller()
+    return dict(
+        runner.map(
+            lambda example: (example.path, labeller.label(example.report).answer),
+            reported,
+            name=lambda example: f"The report of {example.path}",
+            unit="report",
+        )
+    )
 
 
 def write_results(results: Sequence[Result], path: Path) -> None:

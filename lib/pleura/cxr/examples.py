@@ -1,28 +1,32 @@
-"""Labelled radiographs, from a table, and their division by patient."""
+"""Labelled radiographs: reading a table of them, and their films."""
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from pleura.cxr.labels import Answer, Read, parse_answer, parse_read
-from pleura.cxr.preprocessing import read_film
+from pleura.batch.tasks import TaskRunner
+from pleura.cxr.labels import ANSWERS, Answer, Read, parse_answer, parse_read
+from pleura.cxr.picture_check import UPRIGHT, PictureCheck
+from pleura.cxr.preprocessing import to_film
+from pleura.cxr.radiograph import read_radiograph
 from pleura.errors import PleuraError
 from pleura.table_reading import TableRow, read_table
 
-BOXES = "boxes_xywh_256"
+BOXES, FINDINGS_COLUMN = "boxes_xywh_256", "nih_findings"
 
 
 @dataclass(frozen=True)
-class Example:
+class FilmExample:
     """An answer of None is a film that nobody has decided: it is neither trained on nor scored."""
 
     path: Path
+    # Empty if unknown.
     patient: str
     answer: Answer | None
     read: Read | None = None
@@ -30,22 +34,40 @@ class Example:
     boxes: tuple[tuple[float, ...], ...] = ()
     view: str = ""
     report: str = ""
+    # ChestX-ray14's, in lower case. They were mined from reports, and name no side.
+    findings: tuple[str, ...] = ()
+
+    @property
+    def person(self) -> str:
+        """What splits go by: the patient in any letter case or, if there is none, the film itself."""
+        return self.patient.casefold() or f"\0{self.path}"
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
-    """An example with its film in memory."""
+class FilmCase:
+    """An example with its upright film in memory, and the digest of the film as it is stored."""
 
-    example: Example
+    example: FilmExample
     film: np.ndarray
+    digest: str
 
     @classmethod
-    def read(cls, example: Example) -> "Case":
-        return cls(example, read_film(example.path))
+    def read(cls, example: FilmExample, check: PictureCheck | None = None) -> Self:
+        radiograph = read_radiograph(example.path)
+        film, pose = check.put_right(radiograph) if check else (to_film(radiograph), UPRIGHT)
+        # Boxes were drawn on the picture as it is stored.
+        example = replace(example, boxes=()) if pose.quarter_turns else example
+        return cls(example, film, digest_of(film if pose == UPRIGHT else to_film(radiograph)))
 
-    @cached_property
-    def digest(self) -> str:
-        return digest_of(self.film)
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the user vouches for, and Pleura would otherwise check."""
+
+    # A film with no patient is the only one of its patient.
+    own_patients: bool = False
+    # Every picture is an upright frontal chest film.
+    upright: bool = False
 
 
 def digest_of(film: np.ndarray) -> str:
@@ -53,24 +75,46 @@ def digest_of(film: np.ndarray) -> str:
     return hashlib.sha256(film.tobytes()).hexdigest()[:12]
 
 
-def unseen(cases: Sequence[Case], digests: Collection[str]) -> list[Case]:
-    """The cases of patients none of whose films is among `digests`."""
-    seen = {case.example.patient.casefold() for case in cases if case.digest in digests}
-    return [case for case in cases if case.example.patient.casefold() not in seen]
+def classes_of(cases: Sequence[FilmCase]) -> np.ndarray:
+    return np.array([ANSWERS.index(case.example.answer) for case in cases], int)
 
 
-def read_examples(table: Path) -> list[Example]:
-    """From the columns file, patient and label, and if present laterality, view, report and boxes."""
-    examples: dict[Path, Example] = {}
-    for row in read_table(table, ("file", "patient", "label")):
-        try:
-            example = _example(row, table)
-        except PleuraError as error:
-            raise row.error(str(error)) from None
-        if examples.setdefault(example.path, example) != example:
-            raise row.error(f"{row['file']} is listed again with other values.")
-    if not examples:
-        raise PleuraError(f"{table} lists no images.")
+def read_cases(
+    examples: Sequence[FilmExample],
+    runner: TaskRunner,
+    assumed: Assumptions,
+    check: PictureCheck | None = None,
+) -> list[FilmCase]:
+    """The films that can be read and pass the `check`, by default the shipped one."""
+    if not assumed.own_patients and (unknown := [example for example in examples if not example.patient]):
+        raise PleuraError(
+            f"The patient is missing for {len(unknown)} of {len(examples)} films, such as "
+            f"{unknown[0].path.name}. Fill in the column 'patient', or give --each-film-own-patient if no "
+            "patient has two films."
+        )
+    check = None if assumed.upright else check or PictureCheck.load()
+    return runner.map(
+        lambda example: FilmCase.read(example, check), examples, name=lambda one: str(one.path), unit="film"
+    )
+
+
+def read_examples(*tables: Path, labelled: bool = True) -> list[FilmExample]:
+    """From the columns file and label, and if present patient, laterality, view, report, boxes and findings.
+
+    Unless `labelled`, only the files and patients are read.
+    """
+    examples: dict[str, FilmExample] = {}
+    for table in tables:
+        if not (rows := read_table(table, ("file", "label") if labelled else ("file",))):
+            raise PleuraError(f"{table} lists no images.")
+        for row in rows:
+            try:
+                example = _example(row, table, labelled)
+            except PleuraError as error:
+                raise row.error(str(error)) from None
+            first = examples.setdefault(os.path.realpath(example.path), example)
+            if replace(first, path=example.path) != example:
+                raise row.error(f"{row['file']} is listed again with other values.")
     return list(examples.values())
 
 
@@ -85,19 +129,29 @@ def report_text(row: TableRow) -> str:
     return "\n\n".join(f"{part.upper()}: {row[part]}" for part in ("findings", "impression") if row[part])
 
 
-def _example(row: TableRow, table: Path) -> Example:
-    for column in ("file", "patient"):
-        if not row[column]:
-            raise PleuraError(f"the {column} is missing.")
+def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise PleuraError(f"{output} is also an input. Name another file for the result.")
+
+
+def _example(row: TableRow, table: Path, labelled: bool) -> FilmExample:
+    if not row["file"]:
+        raise PleuraError("the file is missing.")
+    example = FilmExample(image_path(row, table), row["patient"], None)
+    if not labelled:
+        return example
     answer = parse_answer(row["label"]) if row["label"] else None
     read = parse_read(row["laterality"]) if row["laterality"] and answer else None
     if read and read.answer is not answer:
         raise PleuraError(f"the label '{answer}' contradicts the laterality '{read}'.")
-    if answer is Answer.PRESENT:
-        read = Read.BILATERAL
-    boxes = _boxes(row[BOXES] or "[]")
-    return Example(
-        image_path(row, table), row["patient"], answer, read, boxes, row["view"].upper(), report_text(row)
+    return replace(
+        example,
+        answer=answer,
+        read=Read.BILATERAL if answer is Answer.PRESENT else read,
+        boxes=_boxes(row[BOXES] or "[]"),
+        view=row["view"].upper(),
+        report=report_text(row),
+        findings=tuple(filter(None, map(str.strip, row[FINDINGS_COLUMN].lower().split("|")))),
     )
 
 
@@ -106,25 +160,3 @@ def _boxes(text: str) -> tuple[tuple[float, ...], ...]:
         return tuple((float(x), float(y), float(w), float(h)) for x, y, w, h in json.loads(text))
     except (ValueError, TypeError):
         raise PleuraError(f"{BOXES} must look like [[left, top, width, height], ...].") from None
-
-
-def _shuffled(patient: str, seed: int) -> str:
-    """A key that orders patients at random, whatever the order of the table."""
-    return hashlib.sha256(f"{seed}:{patient.casefold()}".encode()).hexdigest()[:12]
-
-
-def split_by_patient(cases: Sequence[Case], shares: Sequence[float], seed: int = 0) -> list[list[Case]]:
-    """Parts of the given shares that have no patient in common, each with a like mix of labels."""
-    patients = defaultdict(list)
-    for case in cases:
-        patients[_shuffled(case.example.patient, seed)].append(case)
-    parts: list[list[Case]] = [[] for _ in shares]
-    counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(shares)))
-    for _, own in sorted(patients.items()):
-        kinds = [str(case.example.read or case.example.answer) for case in own]
-        # To the part furthest behind its share of this patient's kinds of film.
-        part = int(np.argmin(sum(counts[kind] + 0.5 for kind in kinds) / np.asarray(shares)))
-        parts[part] += own
-        for kind in kinds:
-            counts[kind][part] += 1
-    return parts

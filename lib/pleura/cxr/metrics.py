@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.integrate import trapezoid
+from sklearn import config_context
+from sklearn.metrics import roc_curve
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 10
@@ -28,19 +31,15 @@ def ratio(part: float, whole: float) -> float:
         return float(np.float64(part) / whole)
 
 
-def curve(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """True and false positives at each threshold, from the strictest, which has none."""
-    ranks = np.unique(-scores, return_inverse=True)[1] + 1
-    return np.bincount(ranks, weights * truth, 1).cumsum(), np.bincount(ranks, weights * ~truth, 1).cumsum()
-
-
 def ranking(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-    hits, alarms = curve(truth, scores, weights)
-    precision = hits[1:] / np.maximum(hits[1:] + alarms[1:], 1)
-    return {
-        "auroc": ratio(np.diff(alarms) @ (hits[1:] + hits[:-1]) / 2, hits[-1] * alarms[-1]),
-        "auprc": ratio(np.diff(hits) @ precision, hits[-1]),
-    }
+    """AUROC and average precision, both from one ROC curve, since a bootstrap asks for thousands."""
+    positives, negatives = weights @ truth, weights @ ~truth
+    if not (positives and negatives):
+        return {"auroc": np.nan, "auprc": np.nan}
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        alarms, hits, _ = roc_curve(truth, scores, sample_weight=weights, drop_intermediate=False)
+    precision = positives * hits[1:] / (positives * hits + negatives * alarms)[1:]
+    return {"auroc": float(trapezoid(hits, alarms)), "auprc": float(np.diff(hits) @ precision)}
 
 
 def decisions(truth: np.ndarray, alerts: np.ndarray, weights: np.ndarray) -> dict[str, float]:

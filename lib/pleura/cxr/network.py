@@ -1,7 +1,7 @@
 """DenseNet121 with the paper's head, or with one that judges each lung."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import timm
 import torch
@@ -42,6 +42,20 @@ class OpacityNetwork(nn.Module):
         nn.init.zeros_(self.classes.bias)
         # Most of a film is clear.
         nn.init.constant_(self.opacity.bias, -3.0)
+
+    def freeze_before(self, first_trained: str) -> None:
+        """Keep the weights and statistics of DenseNet's stages before the one named."""
+        for name, stage in self.features.named_children():
+            if name == first_trained:
+                break
+            stage.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for stage in self.features:
+            if not any(parameter.requires_grad for parameter in stage.parameters()):
+                stage.eval()
+        return self
 
     def forward(self, images: Tensor) -> Output:
         """`images`: (film, row, column), from 0 to 1."""

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from sklearn.metrics import precision_recall_curve, roc_curve
 
-from pleura.cxr import metrics
-from pleura.cxr.evaluation import Scored
-from pleura.cxr.labels import PRESENT
+from pleura.cxr.metrics import reliability
 from pleura.files import replacing
 
 _AXES = {
@@ -18,9 +17,12 @@ _AXES = {
 }
 
 
-def draw_plots(models: Mapping[str, Scored], folder: Path) -> None:
-    """Write roc.png, precision_recall.png and reliability.png, with a line for each model."""
-    lines = {name: _lines(scored) for name, scored in models.items()}
+def draw_plots(models: Mapping[str, tuple[np.ndarray, np.ndarray]], folder: Path) -> None:
+    """Write roc.png, precision_recall.png and reliability.png, with a line for each model.
+
+    A model is given as whether each film is present, and the probability that the model gave to that.
+    """
+    lines = {name: _lines(*scores) for name, scores in models.items()}
     for plot, (across, up) in _AXES.items():
         figure = Figure(figsize=(6, 6), layout="constrained")
         axes = figure.add_subplot(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
@@ -33,12 +35,10 @@ def draw_plots(models: Mapping[str, Scored], folder: Path) -> None:
             figure.savefig(partial, dpi=110)
 
 
-def _lines(scored: Scored) -> dict[str, tuple[np.ndarray, ...]]:
-    truth, weights = scored.truth == PRESENT, np.ones(len(scored.examples))
-    hits, alarms = metrics.curve(truth, scored.risk, weights)
-    sensitivity = hits / max(hits[-1], 1)
+def _lines(truth: np.ndarray, risk: np.ndarray) -> dict[str, tuple[np.ndarray, ...]]:
+    has_both, nothing = len(set(truth)) == 2, (np.empty(0), np.empty(0))
     return {
-        "roc": (alarms / max(alarms[-1], 1), sensitivity),
-        "precision_recall": (sensitivity[1:], hits[1:] / (hits + alarms)[1:]),
-        "reliability": metrics.reliability(truth, scored.risk, weights)[1:],
+        "roc": roc_curve(truth, risk)[:2] if has_both else nothing,
+        "precision_recall": precision_recall_curve(truth, risk)[1::-1] if has_both else nothing,
+        "reliability": reliability(truth, risk, np.ones(len(truth)))[1:],
     }

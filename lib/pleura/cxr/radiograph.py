@@ -42,11 +42,35 @@ class Radiograph:
 
 
 def read_radiograph(path: Path) -> Radiograph:
-    pixels = _dicom_pixels(path) if is_dicom(path) else _picture_pixels(path)
+    """An error's message never names the file, whose path may name a patient."""
+    pixels = _dicom_pixels(path) if is_dicom_file(path) else _picture_pixels(path)
     low, high = float(pixels.min()), float(pixels.max())
     if not low < high:
         raise PleuraError("The image is blank.")
     return Radiograph((pixels.astype(np.float32) - low) / (high - low))
+
+
+def is_dicom_file(path: Path) -> bool:
+    try:
+        return is_dicom(path)
+    except OSError as error:
+        raise PleuraError(f"The file cannot be opened: {error.strerror}.") from error
+
+
+def read_dicom_header(path: Path) -> pydicom.Dataset:
+    """The header of a frontal chest film. Any other is refused."""
+    try:
+        header = pydicom.dcmread(path, stop_before_pixels=True)
+        check_header(header)
+    except PleuraError:
+        raise
+    except Exception as error:
+        raise PleuraError(f"The DICOM header cannot be read: {_without(path, error)}") from error
+    return header
+
+
+def _without(path: Path, error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error).replace(str(path), "the file")
 
 
 def check_header(header: pydicom.Dataset) -> None:
@@ -59,13 +83,14 @@ def check_header(header: pydicom.Dataset) -> None:
     for view in map(_words, [header.get("ViewPosition"), *codes, header.get("SeriesDescription")]):
         if _FRONTAL.search(view):
             break
-        if _LATERAL.search(view):
-            raise PleuraError(f"The view is lateral ({view}); only frontal views are read.")
+        # The word alone, since a description is free text.
+        if word := _LATERAL.search(view):
+            raise PleuraError(f"The view is lateral ({word[0]}); only frontal views are read.")
     if set(_directions(header)) & {"A", "P"}:
         raise PleuraError("The view is lateral (by its patient orientation); only frontal views are read.")
     part = _words(header.get("BodyPartExamined"))
-    if _OTHER_PARTS.search(part) and not _CHEST.search(part):
-        raise PleuraError(f"The body part is {part}, not the chest.")
+    if (other := _OTHER_PARTS.search(part)) and not _CHEST.search(part):
+        raise PleuraError(f"The body part is {other[0]}, not the chest.")
     if int(header.get("NumberOfFrames") or 1) > 1:
         raise PleuraError(f"The file holds {header.NumberOfFrames} frames, not one radiograph.")
     if "Rows" not in header:
@@ -104,7 +129,7 @@ def _dicom_pixels(path: Path) -> np.ndarray:
     except PleuraError:
         raise
     except Exception as error:
-        raise PleuraError(f"The DICOM file cannot be decoded: {error}") from error
+        raise PleuraError(f"The DICOM file cannot be decoded: {_without(path, error)}") from error
     if dataset.PhotometricInterpretation == "MONOCHROME1":
         pixels = -pixels.astype(np.float32)
     return _upright(pixels, _directions(dataset))
@@ -144,4 +169,4 @@ def _picture_pixels(path: Path) -> np.ndarray:
     except Image.UnidentifiedImageError:
         raise PleuraError("The file is not a DICOM, PNG or JPEG image.") from None
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise PleuraError(f"The image cannot be decoded: {error}") from error
+        raise PleuraError(f"The image cannot be decoded: {_without(path, error)}") from error

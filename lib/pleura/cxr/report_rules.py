@@ -35,19 +35,21 @@ OTHER = (
 
 BOTH = (
     r"bilat(?:eral(?:ly)?)?|b/l|bi ?-? ?(?:basilar|basal|apical|hilar)|both"
-    r"|(?:each|either) (?:lung|side|base|hemithorax)|all (?:\w+ ){0,2}(?:lobes|quadrants|zones)(?! (?:of|on) )"
+    r"|(?:each|either) (?:lung|side|base|hemithorax)"
+    r"|all (?:\w+ ){0,2}(?:lobes|quadrants|zones)(?! (?:of|on) )"
     r"|(?:four|4) ?-? ?quadrant|bat(?:'?s)? ?-? ?wings?|butterfly|symmetric(?:al(?:ly)?)?"
     r"|(?:right|left) (?:\w+ ){0,3}than (?:on |in )?(?:the )?(?:right|left)"
     r"|(?:right|left|r|l) ?[<>]+ ?(?:right|left|r|l)"
 )
 _MOST = (
-    r"(?:worse|worst|greater|greatest|denser|densest|maximal|more|most|less|predomina\w+|particularly|especially"
-    r"|mainly|mostly|asymmetric\w*)(?: (?:so|severe|marked|pronounced|prominent|confluent|dense|extensive"
-    r"|conspicuous|notabl[ey]|evident|apparent|involving|affecting))?"
+    r"(?:worse|worst|greater|greatest|denser|densest|maximal|more|most|less|predomina\w+|particularly"
+    r"|especially|mainly|mostly|asymmetric\w*)(?: (?:so|severe|marked|pronounced|prominent|confluent|dense"
+    r"|extensive|conspicuous|notabl[ey]|evident|apparent|involving|affecting))?"
 )
 # A side that is worse implies another that is not clear: "opacities, worse on the left".
 WORSE_SIDE = (
-    rf"{_MOST} (?:on|in) the (?:right|left)(?: side| lung| hemithorax)?(?! (?:upper|mid|lower|bas|ap|lung|peri))"
+    rf"{_MOST} (?:on|in) the (?:right|left)(?: side| lung| hemithorax)?"
+    r"(?! (?:upper|mid|lower|bas|ap|lung|peri))"
     r"|(?:right|left)(?:[ -]sided)?[ -]predomina\w+"
 )
 # The worst part does not limit widespread disease to its side: "diffuse opacities, densest at the left base".
@@ -90,8 +92,8 @@ CONTEXT = (
         NEGATED,
         "BACKWARD",
         r"(?:has|have|is|are) (?:\w+ly |since |now )?(?:resolved|cleared|absent)|resolved(?= ?(?:[.,;]|$))"
-        r"|(?:not|no longer) (?:\w+ly |well )?(?:seen|identified|present|evident|visuali[sz]ed|visible|appreciated"
-        r"|demonstrated)|: ?(?:none|absent|no(?= ?(?:\.|$)))",
+        r"|(?:not|no longer) (?:\w+ly |well )?(?:seen|identified|present|evident|visuali[sz]ed|visible"
+        r"|appreciated|demonstrated)|: ?(?:none|absent|no(?= ?(?:\.|$)))",
     ),
     (
         UNCERTAIN,
@@ -123,8 +125,10 @@ CONTEXT = (
         "TERMINATE",
         r"but|however|although|though|except|apart from|aside from|other than|otherwise|;"
         r"|there (?:is|are)|and the|(?:with|and) (?:persistent|residual|new|stable|increas\w+)"
-        r"|(?:,|with|and) ?(?:persist\w+|residual|stable|unchanged|worsening|ongoing|continued|improving|similar)"
-        r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?|(?:is|are) (?:unchanged|stable|worse)))",
+        r"|(?:,|with|and) ?(?:persist\w+|residual|stable|unchanged|worsening|ongoing|continued|improving"
+        r"|similar)"
+        r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?"
+        r"|(?:is|are) (?:unchanged|stable|worse)))",
     ),
 )
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from pleura.batch.tasks import TaskRunner
 from pleura.cxr import report_rules as rules
-from pleura.cxr.examples import Example, report_text
+from pleura.cxr.examples import FilmExample, refuse_to_overwrite, report_text
 from pleura.cxr.labels import Answer
 from pleura.errors import PleuraError
 from pleura.table_reading import read_table
+from pleura.tables import write_table
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -65,7 +68,7 @@ def read_reports(table: Path) -> list[Report]:
     ]
 
 
-def with_reports(examples: Sequence[Example], table: Path) -> list[Example]:
+def with_reports(examples: Sequence[FilmExample], table: Path) -> list[FilmExample]:
     """Each example with the report whose id is its file's name, with or without the extension."""
     texts: dict[str, str] = {}
     for report in read_reports(table):
@@ -81,6 +84,22 @@ def with_reports(examples: Sequence[Example], table: Path) -> list[Example]:
     if taken == {None}:
         raise PleuraError(f"No id in {table} is the name of one of the images.")
     return joined
+
+
+def write_report_labels(table: Path, output: Path, runner: TaskRunner) -> Counter[str]:
+    """Label each report of a table, and count the labels."""
+    refuse_to_overwrite(output, [table])
+    reports, labeller = read_reports(table), ReportLabeller()
+
+    def row(report: Report) -> dict[str, str]:
+        label = labeller.label(report.text)
+        columns = {"id": report.id, "label": label.answer.value, "laterality": label.laterality}
+        return {**columns, **label.keywords, "evidence": " ".join(label.evidence)}
+
+    if not (rows := runner.map(row, reports, name=lambda report: report.place, unit="report")):
+        raise PleuraError("No report could be labelled.")
+    write_table(output, ("id", "label", "laterality", *rules.KEYWORDS, "evidence"), rows)
+    return Counter(row["label"] for row in rows)
 
 
 class ReportLabeller:

@@ -1,27 +1,34 @@
 """Where on a film the evidence for an answer lies: Grad-CAM and occlusion."""
 
 import itertools
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 
+from pleura.batch.tasks import TaskRunner
 from pleura.cxr.classifier import Classifier
 from pleura.cxr.labels import ANSWERS, Answer
+from pleura.cxr.picture_check import UPRIGHT
 from pleura.cxr.preprocessing import SIZE, to_film
-from pleura.cxr.radiograph import CORONAL, Radiograph
+from pleura.cxr.radiograph import CORONAL, Radiograph, read_radiograph
 from pleura.cxr.settings import Method
 from pleura.errors import PleuraError
 from pleura.files import replacing
 from pleura.imaging.formats import write_volume
 from pleura.imaging.volume import Volume
+from pleura.studies.results import ResultFolder, ResultSource
 
 PATCH, STRIDE = 64, 24
 # As dark as aerated lung. The usual grey patch would itself look like an opacity.
 PATCH_LEVEL = 50
 PICTURE_SIDE = 768
+# Grad-CAM leaves out the head's bias, so its zero is arbitrary, and half a chest lies above it.
+# Its map starts instead at the level that this share of the cells exceeds.
+SHOWN_SHARE = 0.2
 
 
 def saliency(
@@ -47,6 +54,7 @@ def _gradcam(classifier: Classifier, film: np.ndarray, index: int) -> np.ndarray
             _log_odds(classifier.network.decide(features).classes, index), features
         )
     cells = (gradient.mean(dim=(2, 3), keepdim=True) * features.detach()).sum(dim=1)[0].cpu().numpy()
+    cells -= np.quantile(cells, 1 - SHOWN_SHARE)
     return np.maximum(cv2.resize(cells, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC), 0)
 
 
@@ -72,15 +80,37 @@ def saliency_volume(radiograph: Radiograph, evidence: np.ndarray) -> Volume:
     return Volume(evidence.T[..., None].astype(np.float32), CORONAL @ to_pixels)
 
 
-def write_explanation(
-    classifier: Classifier, radiograph: Radiograph, methods: Iterable[Method], answer: Answer, stem: Path
-) -> None:
-    """`<stem>_image.nrrd`, and for each method `<stem>_<method>.png` and `.nrrd`."""
-    for method in methods:
-        evidence = saliency(classifier, to_film(radiograph), method, answer)
-        draw_saliency(radiograph, evidence, Path(f"{stem}_{method}.png"))
-        write_volume(saliency_volume(radiograph, evidence), Path(f"{stem}_{method}.nrrd"))
-    write_volume(radiograph.volume(), Path(f"{stem}_image.nrrd"))
+def explain_files(
+    files: Sequence[Path],
+    classifier: Classifier,
+    methods: Sequence[Method],
+    answer: Answer,
+    folder: Path,
+    runner: TaskRunner,
+    *,
+    check: bool = True,
+) -> int:
+    """Write `<stem>_image.nrrd`, `<stem>_<method>.png` and `.nrrd` for each file; count those done."""
+    names, results = Counter(file.stem.casefold() for file in files), ResultFolder(folder)
+
+    def explain(file: Path) -> None:
+        if names[file.stem.casefold()] > 1:
+            raise PleuraError("Another image has the same name, so their maps would overwrite each other.")
+        radiograph = read_radiograph(file)
+        pose = classifier.check.pose_of(to_film(radiograph)) if check else UPRIGHT
+        radiograph = Radiograph(pose.undone(radiograph.pixels, 1))
+        maps = {method: saliency(classifier, to_film(radiograph), method, answer) for method in methods}
+        image = folder / f"{file.stem}_image.nrrd"
+        paths = {
+            method: [folder / f"{file.stem}_{method}.{end}" for end in ("png", "nrrd")] for method in maps
+        }
+        with results.writing(ResultSource.of([file]), image, *itertools.chain(*paths.values())):
+            write_volume(radiograph.volume(), image)
+            for method, (picture, overlay) in paths.items():
+                draw_saliency(radiograph, maps[method], picture)
+                write_volume(saliency_volume(radiograph, maps[method]), overlay)
+
+    return len(runner.map(explain, files, unit="film"))
 
 
 def draw_saliency(radiograph: Radiograph, evidence: np.ndarray, path: Path) -> None:

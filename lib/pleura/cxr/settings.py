@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any, Self
 
 
 class Head(StrEnum):
@@ -48,6 +49,14 @@ class Recipe:
     calibration_share: float = 0.0
     # Instead of that share: calibrate by cross-validation, then train on every patient.
     calibration_folds: int = 0
+    # The share of drawn films that get another hospital's simulated processing.
+    elsewhere_share: float = 0.0
+    # Draw the rarer views of a class more often than their share.
+    evens_views: bool = False
+
+    def changed(self, **options: Any) -> Self:
+        """With those of the options that are not None."""
+        return replace(self, **{name: value for name, value in options.items() if value is not None})
 
     @property
     def name(self) -> str:
@@ -65,6 +74,15 @@ DEFAULT = Recipe(
 )
 # From a model that already knows chests.
 FINE_TUNING = replace(DEFAULT, learning_rate=1e-4, calibration_share=0.25)
+# Every stage of `pleura cxr train-full`. Time ends them on a CPU, and the epochs on a GPU.
+FULL = replace(
+    DEFAULT,
+    epochs=20,
+    scheme=Scheme.DISREGARDED,
+    calibration_share=0.15,
+    elsewhere_share=0.7,
+    evens_views=True,
+)
 RECIPES = {"default": DEFAULT, "paper": PAPER}
 
 

@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import math
+import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,18 +14,20 @@ import numpy as np
 import torch
 
 from pleura.cxr.calibration import fit_calibration
-from pleura.cxr.classifier import Classifier
-from pleura.cxr.examples import Case, split_by_patient, unseen
+from pleura.cxr.classifier import Classifier, refuse_existing_model
+from pleura.cxr.examples import FilmCase, classes_of
 from pleura.cxr.labels import Answer
 from pleura.cxr.losses import class_loss, lung_loss
 from pleura.cxr.network import Architecture, OpacityNetwork
-from pleura.cxr.sampling import Sampler, classes_of
+from pleura.cxr.sampling import FilmSampler, SoftLabel
 from pleura.cxr.settings import Head, Recipe, Scheme
+from pleura.cxr.splits import Split, folds, hold_out
 from pleura.errors import PleuraError
 from pleura.files import replacing
 from pleura.networks.runtime import fast_precision, placed
 from pleura.training import ranks
-from pleura.training.loop import Budget, Progress, fit
+from pleura.training.loop import Progress
+from pleura.training.run import Run
 
 logger = logging.getLogger(__name__)
 
@@ -31,48 +35,70 @@ logger = logging.getLogger(__name__)
 MIN_EQUIVOCAL = 10
 # Beside the lungs' own losses.
 CLASS_WEIGHT = 0.5
+UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
-class Run:
-    """What varies from one use of a recipe to the next."""
+class FilmRun(Run):
+    """A run with the model that it starts from, where None is ImageNet's weights, and its seed."""
 
-    # The model whose weights training starts from; None is ImageNet's.
-    start: Classifier | None = None
     minutes: float = math.inf
+    start: Classifier | None = None
     seed: int = 0
-    # Where an interrupted run leaves what the same run can resume from.
-    scratch: Path | None = None
-    on_progress: Callable[[Progress], None] | None = None
-    should_stop: Callable[[], bool] | None = None
 
     @property
     def seen(self) -> frozenset[str]:
         return self.start.trained_on if self.start else frozenset()
 
-    def scratch_file(self, recipe: Recipe, examples: Sequence[object], suffix: str) -> Path | None:
-        """Named for all that decides the result, so that no other run picks it up."""
-        origin = self.start and self.start.network.classes.weight.tolist()
-        key = hashlib.sha256(repr((recipe, self.seed, origin, examples)).encode()).hexdigest()[:16]
-        return self.scratch and self.scratch / f"{key}{suffix}"
+    def key(self, *inputs: object) -> str:
+        """A name for all that decides a result, so that no other run resumes from its files."""
+        network = self.start and self.start.network
+        origin = network and (network.classes.weight.tolist(), network.opacity.weight.tolist())
+        return hashlib.sha256(repr((self.seed, origin, inputs)).encode()).hexdigest()[:16]
 
-    def remembered(
-        self, score: Callable[[], np.ndarray], recipe: Recipe, *parts: Sequence[Case]
-    ) -> np.ndarray:
-        """What `score` makes of a fold's parts, kept so that a resumed run does not train that fold again."""
-        saved = self.scratch_file(
-            recipe, [self.minutes, *([c.example for c in part] for part in parts)], ".npy"
-        )
-        if saved and saved.exists():
+    def remembered(self, compute: Callable[["FilmRun"], np.ndarray], *inputs: object) -> np.ndarray:
+        """What `compute` makes of `inputs`. It is kept for a resumed run, and its checkpoints are not."""
+        if not self.checkpoints:
+            return compute(self)
+        own = self.checkpoints / self.key(self.minutes, *inputs)
+        saved = own.with_suffix(".npy")
+        if ranks.from_leader(saved.exists):
             return np.load(saved)
-        scores = score()
-        if saved and ranks.leads():
+        result = compute(replace(self, checkpoints=own))
+        if ranks.leads():
             with replacing(saved) as partial:
-                np.save(partial, scores)
-        return scores
+                np.save(partial, result)
+            shutil.rmtree(own, ignore_errors=True)
+        return result
 
 
-def train(cases: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
+@contextmanager
+def resumable_run(
+    output: Path,
+    start: str,
+    minutes: float | None,
+    seed: int,
+    on_progress: Callable[[Progress], None],
+    *,
+    of_model: bool = True,
+) -> Iterator[FilmRun]:
+    """A run whose checkpoints stay in `output` until the block succeeds.
+
+    `start` is "imagenet", "shipped" or a model's folder. A run `of_model` refuses a folder that holds one.
+    """
+    if of_model:
+        ranks.from_leader(lambda: refuse_existing_model(output))
+    first = None if start == "imagenet" else Classifier.load(None if start == "shipped" else Path(start))
+    limit = math.inf if minutes is None else minutes
+    yield FilmRun(limit, output / UNFINISHED, on_progress, start=first, seed=seed)
+    ranks.from_leader(lambda: shutil.rmtree(output / UNFINISHED, ignore_errors=True))
+
+
+def save_model(classifier: Classifier, folder: Path) -> None:
+    ranks.from_leader(lambda: classifier.save(folder))
+
+
+def train(cases: Sequence[FilmCase], recipe: Recipe, run: FilmRun) -> Classifier:
     """Train on the labelled cases, less the patients that the recipe keeps for calibration."""
     cases = [case for case in cases if case.example.answer]
     if recipe.calibration_folds:
@@ -80,70 +106,82 @@ def train(cases: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
     return train_on(*hold_out(cases, recipe.calibration_share, run.seed + 1, run.seen), recipe, run)
 
 
-def hold_out(
-    cases: Sequence[Case], share: float, seed: int, seen: Collection[str]
-) -> tuple[list[Case], list[Case]]:
-    """The rest, and about `share` of the cases, from patients with no film among those `seen`."""
-    new = unseen(cases, seen)
-    wanted = share * len(cases) / max(len(new), 1)
-    held_out = new if wanted >= 1 else split_by_patient(new, (1 - wanted, wanted), seed)[1] if wanted else []
-    kept = set(held_out)
-    return [case for case in cases if case not in kept], held_out
-
-
-def train_on(training: Sequence[Case], held_out: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
+def train_on(
+    training: Sequence[FilmCase], held_out: Sequence[FilmCase], recipe: Recipe, run: FilmRun
+) -> Classifier:
     """Train on some cases and, if there are others, calibrate on those."""
     recipe = _feasible(recipe, training)
     training, held_out = relabelled(training, recipe.scheme), relabelled(held_out, recipe.scheme)
     require_both_answers(training, "Training")
     if recipe.calibration_share:
         require_both_answers(held_out, f"Calibration, on {recipe.calibration_share:.0%} of the patients,")
-    classifier = _fitted(training, recipe, run)
+    classifier = fitted(training, recipe, run)
     if not held_out:
         return classifier
     calibration = fit_calibration(classifier.logits([case.film for case in held_out]), classes_of(held_out))
     return replace(classifier, calibration=calibration, calibrated_on=frozenset(c.digest for c in held_out))
 
 
-def _calibrated_out_of_fold(cases: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
+def out_of_fold(
+    splits: Sequence[Split],
+    recipe: Recipe,
+    run: FilmRun,
+    learn: Callable[[Sequence[FilmCase], Recipe, FilmRun], Classifier],
+    score: Callable[[Classifier, list[np.ndarray]], np.ndarray],
+) -> list[np.ndarray]:
+    """For each split, the scores of its held-out films by a model that learnt from the rest."""
+
+    def scores(training: Sequence[FilmCase], test: Sequence[FilmCase]) -> np.ndarray:
+        return run.remembered(
+            lambda own: score(learn(training, recipe, own), [case.film for case in test]),
+            recipe,
+            identities(training),
+            identities(test),
+        )
+
+    return [scores(*split) for split in splits]
+
+
+def _calibrated_out_of_fold(cases: Sequence[FilmCase], recipe: Recipe, run: FilmRun) -> Classifier:
     """Trained on every case, and calibrated on what each fold's model says of the patients it lacked."""
     recipe = _feasible(recipe, cases)
     cases = relabelled(cases, recipe.scheme)
-    parts = split_by_patient(cases, (1 / recipe.calibration_folds,) * recipe.calibration_folds, run.seed + 1)
-    folds = [
-        ([c for other in parts if other is not part for c in other], unseen(part, run.seen)) for part in parts
-    ]
-    scored = [case for _, test in folds for case in test]
+    splits = folds(cases, recipe.calibration_folds, run.seed + 1, run.seen)
+    scored = [case for _, test in splits for case in test]
     require_both_answers(scored, "Calibration, on patients new to the starting model,")
-    for training, _ in folds:
+    for training, _ in splits:
         require_both_answers(training, "Each fold's training")
-
-    def logits(training: Sequence[Case], test: Sequence[Case]) -> np.ndarray:
-        films = [case.film for case in test]
-        return run.remembered(lambda: _fitted(training, recipe, run).logits(films), recipe, training, test)
-
-    calibration = fit_calibration(np.concatenate([logits(*fold) for fold in folds]), classes_of(scored))
-    return replace(_fitted(cases, recipe, run), calibration=calibration)
+    logits = np.concatenate(out_of_fold(splits, recipe, run, fitted, Classifier.logits))
+    return replace(fitted(cases, recipe, run), calibration=fit_calibration(logits, classes_of(scored)))
 
 
-def _fitted(training: Sequence[Case], recipe: Recipe, run: Run) -> Classifier:
+def fitted(
+    training: Sequence[FilmCase], recipe: Recipe, run: FilmRun, soft: Mapping[str, SoftLabel] | None = None
+) -> Classifier:
+    """An uncalibrated model. A film with a `soft` label, by its digest, teaches that instead of its own."""
     network = start_network(Architecture(recipe.head, 3 if recipe.scheme is Scheme.THREE_CLASS else 2), run)
-    sampler = Sampler(training, recipe)
+    sampler = FilmSampler(training, recipe, soft)
 
     def next_loss(random: np.random.Generator) -> torch.Tensor:
         batch = sampler.batch(random)
         with fast_precision():
             output = network(batch.images)
-        loss = class_loss(recipe.loss, output.classes, batch.classes)
+        known = batch.has_class
+        loss = class_loss(recipe.loss, output.classes[known], batch.classes[known]) if known.any() else 0
         if recipe.head is Head.PAPER:
-            return loss
+            return torch.as_tensor(loss)
         return CLASS_WEIGHT * loss + lung_loss(output, batch.lungs, batch.opacity)
 
-    optimise(network, next_loss, [case.example for case in training], recipe, run)
+    optimise(network, next_loss, identities(training), recipe, run)
     return Classifier(network, trained_on=run.seen | {case.digest for case in training})
 
 
-def relabelled(cases: Sequence[Case], scheme: Scheme) -> list[Case]:
+def identities(cases: Sequence[FilmCase]) -> list[object]:
+    """What training takes from each case, whichever folder the command is given in."""
+    return [(case.digest, case.example.answer, case.example.read, case.example.boxes) for case in cases]
+
+
+def relabelled(cases: Sequence[FilmCase], scheme: Scheme) -> list[FilmCase]:
     """The labelled cases, with equivocal ones treated as the scheme says."""
     kept = []
     for case in cases:
@@ -155,16 +193,16 @@ def relabelled(cases: Sequence[Case], scheme: Scheme) -> list[Case]:
     return kept
 
 
-def require_both_answers(cases: Sequence[Case], purpose: str, least: int = 1) -> None:
+def require_both_answers(cases: Sequence[FilmCase], purpose: str) -> None:
     counts = Counter(case.example.answer for case in cases)
-    if min(counts[Answer.PRESENT], counts[Answer.ABSENT]) < least:
+    if not (counts[Answer.PRESENT] and counts[Answer.ABSENT]):
         raise PleuraError(
-            f"{purpose} needs at least {least} present and {least} absent, and has {counts[Answer.PRESENT]} "
+            f"{purpose} needs at least 1 present and 1 absent film, and has {counts[Answer.PRESENT]} "
             f"and {counts[Answer.ABSENT]}. Label more patients' films."
         )
 
 
-def start_network(architecture: Architecture, run: Run) -> OpacityNetwork:
+def start_network(architecture: Architecture, run: FilmRun) -> OpacityNetwork:
     torch.manual_seed(run.seed)
     network = OpacityNetwork(architecture, imagenet=run.start is None)
     if run.start:
@@ -180,33 +218,26 @@ def optimise(
     next_loss: Callable[[np.random.Generator], torch.Tensor],
     examples: Sequence[object],
     recipe: Recipe,
-    run: Run,
+    run: FilmRun,
 ) -> None:
-    network.train()
-    for name, stage in network.features.named_children():
-        if name == recipe.first_trained:
-            break
-        stage.requires_grad_(False).eval()
+    """Train for the recipe's epochs over `examples`, or the run's minutes. It may raise `Stopped`."""
+    network.freeze_before(recipe.first_trained)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     # Without decay this is the paper's Adam.
     optimiser = torch.optim.AdamW(trained, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
-    checkpoint = run.scratch_file(recipe, examples, ".pt")
-    # A resumed run should not replay the batches that it began with.
-    random = np.random.default_rng(None if checkpoint and checkpoint.exists() else run.seed + ranks.rank())
-    fit(
-        network,
-        lambda: next_loss(random),
-        [optimiser],
-        Budget(run.minutes, math.ceil(recipe.epochs * len(examples) / (recipe.batch * ranks.count()))),
-        checkpoint=checkpoint,
-        on_progress=run.on_progress,
-        should_stop=run.should_stop,
-    )
-    if checkpoint:
-        ranks.from_leader(checkpoint.unlink)
+    name = run.key(recipe, examples)
+    random = batch_generator(run, name)
+    steps = math.ceil(recipe.epochs * len(examples) / (recipe.batch * ranks.count()))
+    run.stage(name, (0, 1), network, lambda: next_loss(random), [optimiser], steps=steps)
 
 
-def _feasible(recipe: Recipe, training: Sequence[Case]) -> Recipe:
+def batch_generator(run: FilmRun, stage: str) -> np.random.Generator:
+    """Seeded, unless the stage resumes: then it should not replay the batches that it began with."""
+    resumes = run.checkpoints and (run.checkpoints / f"{stage}.pt").exists()
+    return np.random.default_rng(None if resumes else run.seed + ranks.rank())
+
+
+def _feasible(recipe: Recipe, training: Sequence[FilmCase]) -> Recipe:
     equivocal = sum(case.example.answer is Answer.EQUIVOCAL for case in training)
     calibrated = recipe.calibration_share or recipe.calibration_folds
     if recipe.scheme is not Scheme.THREE_CLASS or not calibrated or equivocal >= MIN_EQUIVOCAL:

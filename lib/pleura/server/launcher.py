@@ -11,7 +11,7 @@ import uvicorn
 from pleura.errors import PleuraError
 from pleura.server.service import Service
 
-SERVICES = {"dmri": "pleura.server.dmri.service:DmriService", "cxr": "pleura.server.cxr.service:CxrService"}
+SERVICES = {"dmri": "pleura.server.dmri.service:DmriService", "cxr": "pleura.server.cxr.app:CxrApp"}
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 

@@ -7,15 +7,16 @@ from typing import Annotated
 import typer
 
 from pleura.cli.cohort import Cohort
-from pleura.cli.cxr.options import OutFile, refuse_to_overwrite
-from pleura.errors import PleuraError
+from pleura.cli.cxr.options import OutFile
 
 app = typer.Typer()
 
 
 @app.command()
 def adjudicate(
-    reads: Annotated[Path, typer.Argument(exists=True, help="A studies folder, or a CSV file of reads.")],
+    reads: Annotated[
+        Path, typer.Argument(exists=True, help="A studies folder, or a .csv or .xlsx table of reads.")
+    ],
     output: OutFile,
 ) -> None:
     """Turn several readers' reads into labels, and measure how far the readers agree.
@@ -24,27 +25,13 @@ def adjudicate(
 
     Example: pleura cxr adjudicate films -o labels.csv
     """
-    from pleura.cxr.read_tables import reads_in_table, write_agreement, write_rulings
-    from pleura.cxr.reads import reads_in_folder
-    from pleura.studies.folder import StudiesFolder
+    from pleura.cxr.read_tables import adjudicate_reads
 
-    statistics = output.with_name(f"{output.stem}_agreement.csv")
-    for path in (output, statistics):
-        refuse_to_overwrite(path, reads)
-    images, problems = (
-        reads_in_folder(StudiesFolder(reads)) if reads.is_dir() else (reads_in_table(reads), [])
-    )
-    with Cohort(problems):
-        if not images:
-            raise PleuraError(f"{reads} holds no reads.")
-        counts = Counter(ruling.status for ruling in write_rulings(images, output))
-        print(f"Wrote {output}:", ", ".join(f"{count} {status}" for status, count in sorted(counts.items())))
-        for found in write_agreement(images, statistics):
-            kappa = "undefined" if found.kappa is None else f"{found.kappa:.2f}"
-            print(
-                f"{found.readers}, by {found.scale}: {found.agreement:.0%} agree "
-                f"on {found.images} films, kappa {kappa}"
-            )
+    with Cohort() as cohort:
+        rulings, agreements = adjudicate_reads(reads, output, cohort)
+        _print_counts(output, Counter(ruling.status for ruling in rulings))
+        for agreement in agreements:
+            print(agreement)
 
 
 @app.command()
@@ -52,7 +39,9 @@ def label_reports(
     reports: Annotated[
         Path,
         typer.Argument(
-            exists=True, dir_okay=False, help="A CSV file: id and report, or findings and impression."
+            exists=True,
+            dir_okay=False,
+            help="A .csv or .xlsx table: id and report, or findings and impression.",
         ),
     ],
     output: OutFile,
@@ -61,23 +50,11 @@ def label_reports(
 
     Example: pleura cxr label-reports reports.csv -o labels.csv
     """
-    from pleura.cxr.report_rules import KEYWORDS
-    from pleura.cxr.reports import Report, ReportLabeller, read_reports
-    from pleura.tables import write_table
-
-    refuse_to_overwrite(output, reports)
-    table = read_reports(reports)
-    labeller = ReportLabeller()
-
-    def row(report: Report) -> dict[str, object]:
-        label = labeller.label(report.text)
-        columns = {"id": report.id, "label": label.answer, "laterality": label.laterality}
-        return {**columns, **label.keywords, "evidence": " ".join(label.evidence)}
+    from pleura.cxr.reports import write_report_labels
 
     with Cohort() as cohort:
-        if rows := cohort.map(row, table, name=lambda report: report.place, unit="report"):
-            write_table(output, ("id", "label", "laterality", *KEYWORDS, "evidence"), rows)
-            counts = Counter(str(row["label"]) for row in rows)
-            print(
-                f"Wrote {output}:", ", ".join(f"{count} {label}" for label, count in sorted(counts.items()))
-            )
+        _print_counts(output, write_report_labels(reports, output, cohort))
+
+
+def _print_counts(output: Path, counts: Counter[str]) -> None:
+    print(f"Wrote {output}:", ", ".join(f"{count} {name}" for name, count in sorted(counts.items())))

@@ -1,41 +1,40 @@
-"""Commands that train and score models."""
+"""Commands that train, recalibrate and score models."""
 
-import math
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from pleura.cli.cohort import Cohort
-from pleura.cli.cxr.options import Epochs, Minutes, Model, OutFolder, RecipeName, Start, Table
+from pleura.cli.cxr.options import (
+    Epochs,
+    Minutes,
+    Model,
+    OutFolder,
+    OwnPatients,
+    RecipeName,
+    Start,
+    Table,
+    TestShare,
+    Unchecked,
+)
 from pleura.cli.training_progress import among_ranks, training_progress
-from pleura.cxr.labels import Answer
-from pleura.cxr.settings import FINE_TUNING, PAPER, RECIPES, Loss, Recipe, Scheme, experiments
-from pleura.errors import PleuraError
-
-if TYPE_CHECKING:
-    from pleura.cxr.classifier import Classifier
-    from pleura.cxr.evaluation import Scored
-    from pleura.cxr.examples import Case, Example
-    from pleura.cxr.training import Run
+from pleura.cxr.settings import FINE_TUNING, FULL, PAPER, RECIPES, Loss, Scheme, experiments
 
 app = typer.Typer()
 
-_RETRAINING_MINUTES = 10
-_SCRATCH = ".unfinished"
+OptionalTable = Annotated[
+    Path | None, typer.Argument(exists=True, dir_okay=False, help="file, patient, label.")
+]
+OptionalOutput = Annotated[Path | None, typer.Option("--output", "-o", help="A folder for the model.")]
+Tables = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Tables of labels.")]
 
 
 @app.command()
 @among_ranks()
 def train(
-    table: Annotated[
-        Path | None, typer.Argument(exists=True, dir_okay=False, help="file, patient, label.")
-    ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for the model.")] = None,
+    table: OptionalTable = None,
+    output: OptionalOutput = None,
     studies: Annotated[
         Path | None, typer.Option(help="Instead of both: retrain this folder's model.")
     ] = None,
@@ -45,45 +44,140 @@ def train(
     start: Start = "imagenet",
     epochs: Epochs = None,
     minutes: Minutes = None,
-    test_share: Annotated[
-        float, typer.Option(min=0, max=0.9, help="Patients kept back for `evaluate`.")
-    ] = 0.2,
+    test_share: TestShare = 0.2,
     folds: Annotated[
         int | None, typer.Option(min=2, help="Calibrate by cross-validation, and train on every patient.")
     ] = None,
     seed: int = 0,
+    own_patients: OwnPatients = False,
+    unchecked: Unchecked = False,
 ) -> None:
     """Train a model on a table of labels, or on a studies folder's adjudicated reads.
 
-    An interrupted run on a table resumes when the same command is given again.
+    An interrupted run resumes when the same command is given again.
 
     Example: pleura cxr train labels.csv -o my_model
     """
-    changes = {"loss": loss, "scheme": scheme, "epochs": epochs, "calibration_folds": folds}
+    if studies and (table or output or folds or recipe is not RecipeName.DEFAULT or start != "imagenet"):
+        raise typer.BadParameter(
+            "--studies continues its own model: it takes no table, -o, --folds, --recipe or --start."
+        )
+    from pleura.cxr import retraining, training
+    from pleura.cxr.examples import Assumptions, read_cases, read_examples
+    from pleura.cxr.splits import hold_out
+
+    assumed = Assumptions(own_patients, unchecked)
+    chosen = FINE_TUNING if studies else RECIPES[recipe]
+    chosen = chosen.changed(loss=loss, scheme=scheme, epochs=epochs, calibration_folds=folds)
     if studies:
-        if table or output or folds or recipe is not RecipeName.DEFAULT or start != "imagenet":
-            raise typer.BadParameter(
-                "--studies continues its own model: it takes no table, -o, --folds, --recipe or --start."
+        limit = retraining.MINUTES if minutes is None else minutes
+        with training_progress() as show:
+            verdict = retraining.retrain(
+                studies, minutes=limit, recipe=chosen, assumed=assumed, on_progress=show
             )
-        return _retrain(studies, _changed(FINE_TUNING, **changes), minutes)
+        print(verdict.reason)
+        return
     if not (table and output):
         raise typer.BadParameter("Give a table and -o, or --studies.")
-
-    from pleura.cxr import training
-    from pleura.cxr.examples import read_examples
-    from pleura.training.ranks import from_leader
-
-    _refuse_existing_model(output)
     with Cohort() as cohort:
-        cases = _cases(cohort, read_examples(table))
-        with _run(output, start, minutes, seed) as run:
-            rest, test = training.hold_out(cases, test_share, seed, run.seen)
-            classifier = training.train(rest, _changed(RECIPES[recipe], **changes), run)
-            from_leader(lambda: classifier.save(output))
+        with training_progress() as show, training.resumable_run(output, start, minutes, seed, show) as run:
+            rest, test = hold_out(
+                read_cases(read_examples(table), cohort, assumed), test_share, seed, run.seen
+            )
+            classifier = training.train(rest, chosen, run)
+            training.save_model(classifier, output)
         print(f"Wrote the model to {output}. {len(test)} films were kept back for `pleura cxr evaluate`.")
         if classifier.calibration.doubt_edge:
             print("It learnt no equivocal class: it answers equivocal when in doubt between the other two.")
-    return None
+
+
+@app.command()
+@among_ranks()
+def train_full(
+    tables: Tables,
+    output: OutFolder,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="A table of which only file and patient are read."),
+    ] = None,
+    minutes: Annotated[float, typer.Option(min=0, help="Training time of all stages together.")] = 120,
+    teachers: Annotated[int, typer.Option(min=1, help="Models in the ensemble that teaches the last.")] = 2,
+    start: Start = "imagenet",
+    test_share: TestShare = 0.2,
+    seed: int = 0,
+    own_patients: OwnPatients = False,
+    unchecked: Unchecked = False,
+) -> None:
+    """Train a model for other hospitals: pretraining, teachers, self-training and an operating point.
+
+    An interrupted run resumes when the same command is given again.
+
+    Example: pleura cxr train-full rsna/labels.csv nih/labels.csv --unlabelled hannover/labels.csv -o my_model
+    """
+    from pleura.cxr import full_training
+    from pleura.cxr.examples import Assumptions
+    from pleura.cxr.training import resumable_run, save_model
+
+    with Cohort() as cohort:
+        with training_progress() as show, resumable_run(output, start, minutes, seed, show) as run:
+            cases = full_training.read_all(
+                tables, unlabelled or [], cohort, Assumptions(own_patients, unchecked)
+            )
+            split = full_training.FullSplit.of(cases, test_share, FULL, run)
+            save_model(full_training.train_full(split, FULL, run, teachers, cohort.note), output)
+        print(
+            f"Wrote the model to {output}. {len(split.test)} films were kept back for `pleura cxr evaluate`."
+        )
+
+
+@app.command()
+@among_ranks()
+def train_picture_check(
+    table: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="Lists frontal films under `file`.")
+    ],
+    cts: Annotated[
+        list[Path], typer.Argument(exists=True, dir_okay=False, help="CTs; one or more of a chest.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="A model's folder.")],
+    steps: Annotated[int, typer.Option(min=1, help="Batches of 64 pictures.")] = 2400,
+) -> None:
+    """Train the check that tells lateral, turned, inverted and other pictures, for a model's folder.
+
+    Example: pleura cxr train-picture-check nih/labels.csv chest_ct.nii.gz abdomen_ct.nii.gz -o my_model
+    """
+    from pleura.cxr.picture_check_training import write_picture_check
+
+    with Cohort() as cohort:
+        with training_progress() as show:
+            written = write_picture_check(table, cts, output, steps, cohort, show)
+        print(f"Wrote {written}.")
+
+
+@app.command()
+def recalibrate(
+    table: Annotated[Path | None, typer.Argument(exists=True, dir_okay=False, help="file, label.")] = None,
+    output: OptionalOutput = None,
+    studies: Annotated[
+        Path | None, typer.Option(help="Instead of both: recalibrate this folder's model on its reads.")
+    ] = None,
+    model: Model = None,
+    unchecked: Unchecked = False,
+) -> None:
+    """Fit a model's probabilities to your hospital from about 30 read films. It takes seconds.
+
+    Example: pleura cxr recalibrate local_labels.csv -o local_model
+    """
+    from pleura.cxr.recalibration import recalibrate_studies, recalibrate_table
+
+    with Cohort() as cohort:
+        if studies and not (table or output or model):
+            verdict = recalibrate_studies(studies, cohort, check=not unchecked)
+            print(f"{verdict.reason} Version {verdict.version} is served.")
+        elif table and output and not studies:
+            print(recalibrate_table(table, model, output, cohort, check=not unchecked), f"Wrote {output}.")
+        else:
+            raise typer.BadParameter("Give a table and -o, or --studies alone.")
 
 
 @app.command()
@@ -100,13 +194,12 @@ def pretrain(
     Example: pleura cxr pretrain CheXpert-v1.0-small/train.csv -o pretrained
     """
     from pleura.cxr import pretraining
-    from pleura.training.ranks import from_leader
+    from pleura.cxr.training import resumable_run, save_model
 
-    _refuse_existing_model(output)
-    films = pretraining.read_findings(table)
-    with _run(output, start, minutes, 0) as run:
-        classifier = pretraining.pretrain(films, replace(PAPER, epochs=epochs), run)
-        from_leader(lambda: classifier.save(output))
+    with training_progress() as show, resumable_run(output, start, minutes, 0, show) as run:
+        save_model(
+            pretraining.pretrain(pretraining.read_findings(table), PAPER.changed(epochs=epochs), run), output
+        )
     print(f"Wrote the pretrained model to {output}.")
 
 
@@ -124,6 +217,8 @@ def compare(
     epochs: Epochs = None,
     minutes: Minutes = None,
     seed: int = 0,
+    own_patients: OwnPatients = False,
+    unchecked: Unchecked = False,
 ) -> None:
     """Train the paper's eight models on your labels, and write its Tables 2 and 3 with their plots.
 
@@ -131,19 +226,19 @@ def compare(
 
     Example: pleura cxr compare labels.csv -o comparison --folds 10
     """
-    from pleura.cxr.comparison import cross_validate, write_comparison
-    from pleura.cxr.examples import read_examples
-    from pleura.training.ranks import from_leader
+    from pleura.cxr import comparison
+    from pleura.cxr.examples import Assumptions, read_cases, read_examples
+    from pleura.cxr.training import resumable_run
 
-    base = _changed(RECIPES[recipe], epochs=epochs)
+    base = RECIPES[recipe].changed(epochs=epochs)
     with Cohort() as cohort:
-        cases = _cases(cohort, [example for example in read_examples(table) if example.answer])
-        with _run(output, start, minutes, seed) as run:
-            results = {}
-            for experiment in [base] if only else experiments(base):
-                results[experiment] = cross_validate(cases, experiment, run, folds)
-                print(f"Trained {experiment.name}.", flush=True)
-            from_leader(lambda: write_comparison(results, output))
+        labelled = [example for example in read_examples(table) if example.answer]
+        cases = read_cases(labelled, cohort, Assumptions(own_patients, unchecked))
+        with (
+            training_progress() as show,
+            resumable_run(output, start, minutes, seed, show, of_model=False) as run,
+        ):
+            comparison.compare(cases, [base] if only else experiments(base), run, folds, output, cohort)
         print(f"Wrote table2.csv, table3.csv and the plots to {output}.")
 
 
@@ -153,9 +248,10 @@ def evaluate(
     output: OutFolder,
     model: Model = None,
     reports: Annotated[
-        Path | None,
-        typer.Option(exists=True, dir_okay=False, help="A CSV file of reports; id names the image."),
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A table of reports; id names the image.")
     ] = None,
+    own_patients: OwnPatients = False,
+    unchecked: Unchecked = False,
 ) -> None:
     """Score a model, and the report labeller beside it, against readers' labels.
 
@@ -163,95 +259,13 @@ def evaluate(
 
     Example: pleura cxr evaluate labels.csv -o scores
     """
-    from pleura.cxr import evaluation
     from pleura.cxr.classifier import Classifier
-    from pleura.cxr.examples import read_examples, unseen
-    from pleura.cxr.plots import draw_plots
+    from pleura.cxr.evaluation import evaluate_model
+    from pleura.cxr.examples import Assumptions, read_cases, read_examples
     from pleura.cxr.reports import with_reports
 
     examples = with_reports(read_examples(table), reports) if reports else read_examples(table)
     classifier = Classifier.load(model)
     with Cohort() as cohort:
-        cases = _cases(cohort, examples)
-        new = unseen(cases, classifier.trained_on | classifier.calibrated_on)
-        print(
-            f"Scoring {len(new)} films. Left out {len(cases) - len(new)} whose patients the model has seen."
-        )
-        if not any(case.example.answer for case in new):
-            raise PleuraError("There is no labelled film to score.")
-        scored = _scored(classifier, new)
-        results = evaluation.evaluate(scored, _report_answers(cohort, scored.examples))
-        evaluation.write_results(results, output / "metrics.csv")
-        draw_plots({"network": scored.where(scored.truth != evaluation.UNDECIDED)}, output)
-        for result in results:
-            print(f"\n{result.group} ({result.films} films)")
-            print(*(f"  {name:<27}{estimate}" for name, estimate in result.measures.items()), sep="\n")
-
-
-def _changed(recipe: Recipe, **options: Any) -> Recipe:
-    return replace(recipe, **{name: value for name, value in options.items() if value is not None})
-
-
-def _refuse_existing_model(folder: Path) -> None:
-    from pleura.cxr.classifier import SETTINGS
-
-    if (folder / SETTINGS).exists():
-        raise PleuraError(f"{folder} already holds a model. Name another folder.")
-
-
-def _cases(cohort: Cohort, examples: Sequence["Example"]) -> list["Case"]:
-    from pleura.cxr.examples import Case
-
-    return cohort.map(Case.read, examples, name=lambda example: str(example.path), unit="film")
-
-
-def _scored(classifier: "Classifier", cases: Sequence["Case"]) -> "Scored":
-    import numpy as np
-    from tqdm import tqdm
-
-    from pleura.cxr.evaluation import Scored
-
-    rows = [classifier.classify([case.film]) for case in tqdm(cases, unit="film", leave=False)]
-    return Scored([case.example for case in cases], np.concatenate(rows))
-
-
-def _report_answers(cohort: Cohort, examples: Sequence["Example"]) -> dict[Path, Answer]:
-    from pleura.cxr.reports import ReportLabeller
-
-    if not (reported := [example for example in examples if example.report]):
-        return {}
-    labeller = ReportLabeller()
-    return dict(
-        cohort.map(
-            lambda example: (example.path, labeller.label(example.report).answer),
-            reported,
-            name=lambda example: f"The report of {example.path}",
-            unit="report",
-        )
-    )
-
-
-@contextmanager
-def _run(output: Path, start: str, minutes: float | None, seed: int) -> Iterator["Run"]:
-    """What an interrupted run needs to resume stays in `output` until the block succeeds."""
-    from pleura.cxr.classifier import Classifier
-    from pleura.cxr.training import Run
-    from pleura.training.ranks import from_leader
-
-    first = None if start == "imagenet" else Classifier.load(None if start == "shipped" else Path(start))
-    with training_progress() as show:
-        yield Run(first, math.inf if minutes is None else minutes, seed, output / _SCRATCH, show)
-    from_leader(lambda: shutil.rmtree(output / _SCRATCH, ignore_errors=True))
-
-
-def _retrain(studies: Path, recipe: Recipe, minutes: float | None) -> None:
-    from pleura.cxr.retraining import retrain
-
-    with training_progress() as show:
-        verdict = retrain(
-            studies,
-            minutes=_RETRAINING_MINUTES if minutes is None else minutes,
-            recipe=recipe,
-            on_progress=show,
-        )
-    print(verdict.reason)
+        cases = read_cases(examples, cohort, Assumptions(own_patients, unchecked), classifier.check)
+        print(*evaluate_model(classifier, cases, output, cohort), sep="\n\n")

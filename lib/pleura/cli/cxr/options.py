@@ -1,4 +1,4 @@
-"""What several subcommands take, and the checks on it."""
+"""What several subcommands take."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from pleura.errors import PleuraError
-
 Images = Annotated[list[Path], typer.Argument(help="DICOM, PNG or JPEG files, or folders of them.")]
 Table = Annotated[
     Path,
-    typer.Argument(exists=True, dir_okay=False, help="A CSV file with the columns file, patient, label."),
+    typer.Argument(
+        exists=True, dir_okay=False, help="A .csv or .xlsx table with the columns file, patient, label."
+    ),
 ]
 OutFile = Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The CSV file to write.")]
 OutFolder = Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="The folder to write to.")]
@@ -24,13 +24,16 @@ Minutes = Annotated[
     float | None, typer.Option(min=0, help="End each training after this long at the latest.")
 ]
 Start = Annotated[str, typer.Option(help="The first weights: imagenet, shipped, or a model folder.")]
+TestShare = Annotated[float, typer.Option(min=0, max=0.9, help="Patients kept back for `evaluate`.")]
+OwnPatients = Annotated[
+    bool,
+    typer.Option("--each-film-own-patient", help="A film with no patient is the only one of its patient."),
+]
+Unchecked = Annotated[
+    bool, typer.Option("--no-picture-check", help="Take every picture as an upright frontal chest film.")
+]
 
 
 class RecipeName(StrEnum):
     DEFAULT = "default"
     PAPER = "paper"
-
-
-def refuse_to_overwrite(output: Path, *inputs: Path) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise PleuraError(f"{output} is also an input. Name another file for the result.")
