@@ -192,9 +192,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(parts):
         parser.error(f"There is no part {', '.join(unknown)}.")
     benchmark = Benchmark(PinnedModel.of(options.model, KIND), options.cache)
-    print(
-        "| group | size | measure | value (95% interval; of draws, 10th to 90th percentile) |\n|---|---|---|---|"
-    )
+    print("| group | size | measure | value (95% interval, or 10th to 90th centile) |\n|---|---|---|---|")
     for part in options.parts:
         getattr(benchmark, part)()
 
