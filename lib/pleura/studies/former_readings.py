@@ -23,13 +23,13 @@ from pleura.errors import PleuraError
 from pleura.files import scratch_folder, write_json
 from pleura.imaging.formats import ImageHeader, read_header, stem_of
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import placement_of, read_label
+from pleura.imaging.label_files import placement_of
 from pleura.imaging.organs import Organ
 from pleura.imaging.placement import Placement
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import DicomPhase
 from pleura.studies.folder import read_json
-from pleura.studies.history import History, Version, digest_of
+from pleura.studies.history import History, Version, digest_of, read_named
 from pleura.studies.people import PEOPLE_FILE
 from pleura.studies.states import State
 from pleura.studies.subjects import Phase, checksum_of
@@ -209,8 +209,7 @@ def _joined(parts: Sequence[_FormerLabel]) -> tuple[Label, dict[Organ, State]]:
             raise PleuraError(
                 "Another label covers the same slices. Remove one of the two from labels/final."
             )
-        names = dict(enumerate(part.version.names, 1))
-        label = read_label(part.history.folder / part.version.file, grid, names, ignore_unknown=True)
+        label = read_named(part.history.folder / part.version.file, grid, part.version.names)
         seen[part.placement.region] = True
         flat |= label.flat.array
         unreadable |= False if label.unreadable is None else label.unreadable

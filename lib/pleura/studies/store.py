@@ -18,6 +18,7 @@ from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import Finder
 from pleura.studies.folder import ConflictError, NotFoundError, StudiesFolder, check_name, read_json
+from pleura.studies.former_readings import attach_former_labels, drawn_on_former_reading
 from pleura.studies.history import (
     FOUND,
     History,
@@ -73,7 +74,10 @@ class Studies(StudiesFolder):
         self._checksums: dict[str, tuple[str, str]] = {}
         self.proposed = ProposalLog(self)
         self.orphans = OrphanedLabels(self)
+        self._unmigrated: list[str] = []
         self.refresh()
+        self._unmigrated = attach_former_labels(self)
+        self.problems += self._unmigrated
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the folder itself, once."""
@@ -86,7 +90,7 @@ class Studies(StudiesFolder):
             self.people = People(self, subjects)
             self._subjects = {subject.id: subject for subject in subjects}
             self._phases = {phase.id: (subject, phase) for subject in subjects for phase in subject.phases}
-            self.subjects, self.problems = subjects, problems
+            self.subjects, self.problems = subjects, problems + self._unmigrated
 
     def subject(self, subject_id: str) -> Subject:
         if subject := self._subjects.get(subject_id):
@@ -309,6 +313,9 @@ class Studies(StudiesFolder):
     def _belonging(self, phase: Phase, version: Version) -> Version:
         is_tied = version.image_checksum and version.image_signature != phase.signature
         if is_tied and version.image_checksum != self.checksum(phase):
+            file = History(self.path, phase.id).folder / version.file
+            if drawn_on_former_reading(phase, version.image_checksum, file):
+                return version
             raise WithheldError(
                 f"The label of {phase.id} is withheld: the image has changed since it was drawn. It is kept; "
                 "put the earlier image back to use it, or submit a new label."
