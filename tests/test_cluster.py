@@ -136,14 +136,15 @@ def test_segment_survives_a_lost_worker_and_resumes(scheduler, workers, scans, p
     assert (scans / "spread" / "summary.csv").read_bytes() == (plain / "summary.csv").read_bytes()
 
 
-def test_a_local_cluster_stays_on_loopback_and_gives_the_plain_files(scans, plain):
+def test_a_local_cluster_stays_on_loopback_and_gives_the_plain_files(scans, plain, child):
+    write_phases([image for image, _ in child[:2]], scans / "in" / "child.nii.gz")
     command = [sys.executable, "-m", "pleura", "segment", "in", "-o", "spread", "--scheduler", "local:2"]
     with psutil.Popen(command) as process:
         wait_until(lambda: contents(scans / "spread") or process.poll() is not None)
         sockets = [found for one in (process, *process.children()) for found in one.net_connections()]
     assert process.returncode == 0
     assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
-    assert contents(scans / "spread") == contents(plain)
+    assert contents(scans / "spread") == dict(sorted(contents(plain).items())[:2])
 
 
 @pytest.mark.parametrize("name", ["locl", "local:0", "missing.json"])

@@ -14,6 +14,8 @@ from pleura.imaging.formats import write_volume
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import Organ
 from pleura.segmentation.prediction import Prediction
+from pleura.studies.states import State
+from pleura.studies.store import Studies
 from toy_body import CANONICAL, toy_image, toy_label
 
 FOUND = frozenset(Organ) - {Organ.LEFT_KIDNEY}
@@ -123,6 +125,22 @@ def test_an_unrecorded_label_on_another_grid_stays(tmp_path):
     before = files(tmp_path / "out")
     assert run("segment other.nii.gz -o out").exit_code == 1
     assert files(tmp_path / "out") == before
+
+
+def test_results_copied_into_a_studies_folder_are_not_taken_for_tracings(tmp_path):
+    def states(name):
+        shutil.copytree("out", "child1/labels/final", dirs_exist_ok=True)
+        studies = Studies("child1")
+        return studies.current(studies.phase(name)).states
+
+    run("segment child1 -o out")
+    assert {states("exhale")[organ] for organ in FOUND} == {State.PREDICTED}
+    shutil.copy("out/exhale.nii.gz", "unchanged.nii.gz")
+    run(PROPAGATE.format(1).replace("liver", "unchanged"))
+    assert {states("exhale")[organ] for organ in FOUND} == {State.PREDICTED}
+    run(PROPAGATE.format(1))
+    assert [organ for organ in FOUND if states("exhale")[organ] is not State.PREDICTED] == [Organ.LIVER]
+    assert states("inhale")[Organ.LIVER] is State.PREDICTED
 
 
 def test_the_label_is_read_once(monkeypatch):

@@ -14,7 +14,7 @@ from pleura.batch.tasks import Task, TaskRunner
 from pleura.errors import PleuraError
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label, write_label
+from pleura.imaging.label_files import read_label
 from pleura.imaging.overlay import draw_overlay
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion.cycle import Cycle
@@ -25,6 +25,7 @@ from pleura.segmentation.segmenter import Segmenter
 from pleura.studies.cycle_check import check_cycle
 from pleura.studies.discovery import find_subjects
 from pleura.studies.folder import signature_of
+from pleura.studies.provenance import model_output_in, write_proposal
 from pleura.studies.results import ResultFolder, ResultSource, another_images_result
 from pleura.studies.seeds import Seed, find_seeds, read_seeds
 from pleura.studies.store import Studies
@@ -211,7 +212,9 @@ class _SeededCycle:
 def _segment(model: PinnedModel, files: _PhaseFiles) -> list[SummaryRow]:
     image = files.phase.read()
     prediction = model.load(Segmenter.load).segment(image)
-    files.write(image, partial(write_label, prediction.label), partial(draw_overlay, image, prediction.label))
+    files.write(
+        image, partial(write_proposal, prediction.label), partial(draw_overlay, image, prediction.label)
+    )
     return summary_rows(files.phase.id, prediction)
 
 
@@ -223,7 +226,8 @@ def _propagate(seeded: _SeededCycle, index: int, files: _PhaseFiles) -> list[Sum
         [seed] = seeded.seeds
         write_field(cycle.motion(index, seed), files.phase.grid, path)
 
-    files.write(cycle.image(index), partial(write_label, prediction.label), write_motion)
+    drawn = seeded.seeds[index].drawn if index in seeded.seeds else ()
+    files.write(cycle.image(index), partial(write_proposal, prediction.label, given=drawn), write_motion)
     return summary_rows(files.phase.id, prediction)
 
 
@@ -237,10 +241,10 @@ def _seed_in_file(path: Path, grid: Grid) -> Seed:
     if not path.is_file():
         raise PleuraError(f"The label {path} does not exist.")
     mark = (path.absolute(), signature_of(path))
-    seed = Seed(mark, partial(_read_label_once, *mark, grid))
-    if not (label := seed.read()).traced and not label.absent:
+    read = partial(_read_label_once, *mark, grid)
+    if not (label := read()).traced and not label.absent:
         raise PleuraError(f"{path.name} is empty. To segment without a label, use `pleura segment`.")
-    return seed
+    return Seed(mark, read, frozenset(label.traced) - model_output_in(path, label))
 
 
 @lru_cache(maxsize=1)

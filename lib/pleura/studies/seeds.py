@@ -6,16 +6,22 @@ from functools import partial
 
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
+from pleura.imaging.organs import Organ
+from pleura.studies.states import SCORABLE, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
 
 
 @dataclass(frozen=True)
 class Seed:
-    """A label that is read only when needed, in any process. `mark` changes whenever the label does."""
+    """A label that is read only when needed, in any process. `mark` changes whenever the label does.
+
+    `drawn` are the organs that a person drew; the others are a model's output that someone accepted.
+    """
 
     mark: tuple[object, ...]
     read: Callable[[], Label] = field(compare=False, repr=False)
+    drawn: frozenset[Organ] = field(default=frozenset(), compare=False, repr=False)
 
 
 def find_seeds(studies: Studies, subject: Subject, *, skip_withheld: bool = False) -> dict[int, Seed]:
@@ -32,8 +38,9 @@ def find_seeds(studies: Studies, subject: Subject, *, skip_withheld: bool = Fals
                 continue
             raise
         if version and version.checked:
-            mark = (version.digest, *sorted(organ.key for organ in version.checked))
-            seeds[index] = Seed(mark, partial(studies.read_checked, phase, version.number))
+            drawn = organs_in(version.states, SCORABLE)
+            mark = (version.digest, *((organ.key, organ in drawn) for organ in sorted(version.checked)))
+            seeds[index] = Seed(mark, partial(studies.read_checked, phase, version.number), drawn)
     return seeds
 
 
