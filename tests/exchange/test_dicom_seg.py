@@ -126,3 +126,15 @@ def test_masked_attributes_are_left_empty_and_the_same_label_keeps_its_uids(pleu
     assert (written.PatientName, "PatientBirthDate" in written) == (NAME, True)
     assert uids[0] == uids[1]
     assert not set(uids[0]) & set(uids[2])
+
+
+def test_a_prediction_comes_back_as_one(pleura, images, marked_label):
+    save(classic(images[:1]), Path("studies/export"))
+    studies = Studies("studies")
+    phase = studies.subjects[0].phases[0]
+    studies.save_label(phase, marked_label, State.PREDICTED, author="model")
+    pleura(*EXPORT, "--include-predicted")
+    write_phases(images[:1], Path("other/a.nii.gz"))
+    pleura("import", "masks", f"out/{phase.id}.dcm", "--studies", "other", "--subject", "a")
+    other = Studies("other")
+    assert set(other.current(other.phase("a")).states.values()) == {State.PREDICTED, State.ABSENT}

@@ -143,3 +143,35 @@ def test_slicer_reads_the_sequences(pleura, images):
             node = sequence.GetNthDataNode(index)
             assert node.GetClassName() == f"vtkMRML{kind}VolumeNode"
             assert_same(node.GetImageData(), node.GetIJKToRASMatrix, expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        ("nifti", ["out/a_ph01.nii.gz"]),
+        ("seg-nrrd", ["out/a_ph01.seg.nrrd"]),
+        ("masks", ["out/a_ph01/liver.nii.gz", "--map=liver"]),
+        ("seq-nrrd", ["out/a_labels.seq.nrrd", "--map=6=liver", "--map=*=ignore"]),
+    ],
+)
+def test_a_models_output_is_no_tracing_when_it_is_imported_elsewhere(pleura, images, kind, file):
+    pleura(*EXPORT, kind, "--include-predicted", "--subject", "a")
+    write_phases(list(map(tilted, images)), Path("other/a.nii.gz"))
+    for _ in range(2):
+        assert "not a tracing" in pleura(
+            "import", "masks", *file, "--studies=other", "--subject=a", "--phase=1"
+        )
+    other = Studies("other")
+    version = other.current(other.phase("a_ph01"))
+    assert (version.number, version.states[Organ.LIVER]) == (1, State.PREDICTED)
+    assert State.EDITED not in version.states.values()
+
+
+def test_another_images_export_is_not_replaced(pleura, images):
+    pleura(*EXPORT, "nifti")
+    before = Path("out/a_ph00.nii.gz").read_bytes()
+    write_phases(list(map(tilted, images[::-1])), Path("other/a.nii.gz"))
+    other = Studies("other")
+    other.save_label(other.phase("a_ph00"), LABEL.only(frozenset([Organ.LIVER])), State.EDITED, author="b")
+    assert "another image" in pleura("export", "--studies", "other", "-o", "out", status=1)
+    assert Path("out/a_ph00.nii.gz").read_bytes() == before

@@ -56,7 +56,3 @@ class Cycles:
             return self.studies.current(phase) is not None
         except PleuraError:
             return True
-
-
-def check_outside(output: Path, studies: Studies) -> None:
-    studies.check_outside(output)

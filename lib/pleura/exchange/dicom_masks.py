@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -31,6 +32,11 @@ def dicom_mask_parts(file: DicomFile, grid: Grid) -> list[MaskPart]:
         return _structures(dataset, grid) if file.header.is_structure_set else _segments(file, dataset, grid)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise PleuraError(f"The DICOM mask is damaged ({type(error).__name__}). Export it again.") from None
+
+
+def image_comments(path: Path) -> str:
+    """Where Pleura notes the organs' states in a segmentation."""
+    return str(pydicom.dcmread(path, stop_before_pixels=True, force=True).get("ImageComments") or "")
 
 
 def _segments(file: DicomFile, dataset: pydicom.Dataset, grid: Grid) -> list[MaskPart]:

@@ -33,11 +33,12 @@ _MAY_BE_EMPTY = (
 
 
 def make_segmentation(
-    label: Label, submitted: frozenset[Organ], source: Stack, phase: int
+    label: Label, submitted: frozenset[Organ], source: Stack, phase: int, states: str
 ) -> pydicom.Dataset:
     """A segmentation in the source images' study, each frame referring to the image that it was drawn on.
 
     Its UIDs are digests of its content, so an archive that is sent the same label again holds it once.
+    `states`, the note of the organs' states and fingerprints, goes into the image comments.
     """
     label = label.on(source.grid)
     segments = [(organ.key, organ, label.mask(organ)) for organ in label.traced]
@@ -78,6 +79,7 @@ def make_segmentation(
         series_description=f"Pleura segmentation, phase {phase}",
         content_label="PLEURA",
     )
+    segmentation.ImageComments = states
     segmentation.SpecificCharacterSet = "ISO_IR 192"
     frames = {image.SOPInstanceUID: frame for image, frame in zip(stand_ins, source.frames, strict=True)}
     _refer_to(segmentation, frames, first.SOPClassUID)

@@ -8,7 +8,7 @@ from pathlib import Path
 from pleura.analysis.measures import LabelledPhase
 from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
-from pleura.exchange.cycles import Cycles, check_outside
+from pleura.exchange.cycles import Cycles
 from pleura.exchange.dicom_seg import make_segmentation
 from pleura.exchange.dicomweb import Archive
 from pleura.exchange.nnunet import Dataset
@@ -19,7 +19,9 @@ from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import ORGANS, Organ, organ_named
 from pleura.imaging.segments import UNREADABLE
+from pleura.studies.provenance import STATES_NOTE, state_notes
 from pleura.studies.results import ResultFolder
+from pleura.studies.states import State
 from pleura.studies.subjects import Phase, Subject, source_of
 
 # The labels to export, by the index of their phase.
@@ -55,7 +57,7 @@ def organs_named(names: Iterable[str] | None) -> frozenset[Organ]:
 
 def export_labels(cycles: Cycles, folder: Path, settings: ExportSettings, runner: TaskRunner) -> int:
     """Write the labels of these cycles into a folder. Returns how many phases had something to export."""
-    check_outside(folder, cycles.studies)
+    cycles.studies.check_outside(folder)
     export = Export(cycles, folder, settings)
     counts = runner.map(export.add, cycles.subjects, name=lambda subject: subject.id)
     if counts:
@@ -102,20 +104,26 @@ class Export:
         """Refuses to replace what was exported from another image."""
         return self._results.writing(source_of(*phases, checksum=self._studies.checksum), path)
 
+    def _notes(self, subject: Subject, index: int, labelled: LabelledPhase) -> dict[str, str]:
+        """Each organ's state, so that a model's output is still known for one if it is imported again."""
+        version = self._studies.current(subject.phases[index])
+        checked = {organ: version.states[organ] for organ in labelled.submitted} if version else {}
+        return state_notes(labelled.label, dict.fromkeys(labelled.label.traced, State.PREDICTED) | checked)
+
     def _write(self, subject: Subject, labels: Labels) -> None:
-        by_phase = {subject.phases[index]: label for index, (label, _) in labels.items()}
         match self._settings.format:
             case "nifti" | "seg-nrrd" | "masks" as kind:
                 write = _write_organ_masks if kind == "masks" else write_label
-                for phase, label in by_phase.items():
+                for index, labelled in labels.items():
+                    phase = subject.phases[index]
                     with self._writing([phase], path := self._folder / f"{phase.id}{_SUFFIXES[kind]}"):
-                        write(label, path)
+                        write(labelled.label, path, notes=self._notes(subject, index, labelled))
             case "seq-nrrd":
                 self._write_sequences(subject, labels)
             case "dicom-seg":
                 self._write_dicom_segmentations(subject, labels)
             case "nnunet" if self._dataset:
-                self._dataset.add(subject, by_phase)
+                self._dataset.add(subject, {subject.phases[i]: label for i, (label, _) in labels.items()})
             case unknown:
                 raise PleuraError(f"The format {unknown!r} is unknown.")
 
@@ -128,15 +136,21 @@ class Export:
         blank = Label.from_masks({}, grid)
         flats = [(labels[index].label if index in labels else blank).flat.on(grid) for index in range(count)]
         index = {"axis 0 index type": "numeric", "axis 0 index values": " ".join(map(str, range(count)))}
+        states = " ".join(self._notes(subject, *item)[STATES_NOTE] for item in labels.items())
         for suffix, node, volumes in (("", "Scalar", images), ("_labels", "LabelMap", flats)):
-            notes = index | {"DataNodeClassName": f"vtkMRML{node}VolumeNode"}
+            notes = (
+                index
+                | {"DataNodeClassName": f"vtkMRML{node}VolumeNode"}
+                | ({STATES_NOTE: states} if suffix else {})
+            )
             with self._writing(subject.phases, path := self._folder / f"{subject.id}{suffix}.seq.nrrd"):
                 write_phases(volumes, path, notes=notes)
 
     def _write_dicom_segmentations(self, subject: Subject, labels: Labels) -> None:
         with self._sources.of(subject) as stacks:
-            for index, (label, submitted) in labels.items():
-                segmentation = make_segmentation(label, submitted, stacks[index], index)
+            for index, labelled in labels.items():
+                states = self._notes(subject, index, labelled)[STATES_NOTE]
+                segmentation = make_segmentation(*labelled, stacks[index], index, states)
                 path = self._folder / f"{subject.phases[index].id}.dcm"
                 with self._writing([subject.phases[index]], path), replacing(path) as partial:
                     segmentation.save_as(partial)
@@ -144,11 +158,11 @@ class Export:
                     self._archive.store(segmentation)
 
 
-def _write_organ_masks(label: Label, folder: Path) -> None:
+def _write_organ_masks(label: Label, folder: Path, *, notes: Mapping[str, str]) -> None:
     """An absent organ has an empty mask and an untraced one no file, not even from an earlier export."""
     masks = {organ.key: None if organ in label.untraced else label.mask(organ) for organ in ORGANS}
     for name, mask in (masks | {UNREADABLE: label.unreadable}).items():
         if mask is None:
             (folder / f"{name}.nii.gz").unlink(missing_ok=True)
         else:
-            write_volume(label.flat.with_array(mask), folder / f"{name}.nii.gz")
+            write_volume(label.flat.with_array(mask), folder / f"{name}.nii.gz", notes=notes)

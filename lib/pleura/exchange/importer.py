@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.exchange.cycles import check_outside
 from pleura.exchange.keys import Codes, KeyTable, Name, Origin
 from pleura.exchange.masks import check_sides
 from pleura.files import scratch_folder
@@ -15,7 +14,7 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.volume import Volume
 from pleura.studies.folder import check_name
-from pleura.studies.states import CHECKED, State
+from pleura.studies.states import CHECKED, State, states_of
 from pleura.studies.store import StoredLabel, Studies
 from pleura.studies.subjects import Phase, checksum_of
 
@@ -59,11 +58,19 @@ class Importer:
         for phase, label in labels.items():
             self.add_label(self.studies.phase(_phase_id(subject_id, phase)), label)
 
-    def add_label(self, phase: Phase, label: Label) -> None:
-        stored = self.studies.read_label(phase)
-        if merged := _merged(label.on(phase.grid), stored, self._replace):
-            base = stored.version.number if stored else None
-            self.studies.save_label(phase, *merged, author="import", source="import", base=base)
+    def add_label(self, phase: Phase, label: Label, noted: Mapping[Organ, State] | None = None) -> set[Organ]:
+        """Join a label to the phase's. Returns the organs that are a model's unchanged output.
+
+        Those are the ones that this folder has proposed, and those whose state their file has `noted`.
+        """
+        label, stored = label.on(phase.grid), self.studies.read_label(phase)
+        by_model = dict.fromkeys(self.studies.model_output(phase, label), State.PREDICTED) | {**(noted or {})}
+        if merged := _merged(label, states_of(label, State.EDITED) | by_model, stored, self._replace):
+            self._save(phase, *merged, stored.version.number if stored else None)
+        return set(by_model)
+
+    def _save(self, phase: Phase, label: Label, states: Mapping[Organ, State], base: int | None) -> None:
+        self.studies.save_label(phase, label, states, author="import", source="import", base=base)
 
     def _add_images(self, subject_id: str, images: Mapping[str, Volume]) -> None:
         studies = self.studies
@@ -97,7 +104,7 @@ class DryRun(Importer):
         self._present = Studies(studies) if studies.exists() else None
         if self._present:
             self.studies = self._present
-            check_outside(overlays, self.studies)
+            self.studies.check_outside(overlays)
 
     def check_key_table(self) -> None:
         self.keys.check_belongs_to(self._present)
@@ -119,9 +126,12 @@ class DryRun(Importer):
         for phase, label in labels.items():
             self._draw(images[phase], label, _phase_id(subject_id, phase))
 
-    def add_label(self, phase: Phase, label: Label) -> None:
+    def add_label(self, phase: Phase, label: Label, noted: Mapping[Organ, State] | None = None) -> set[Organ]:
         self._draw(self.studies.image(phase), label, phase.id)
-        _merged(label.on(phase.grid), self.studies.read_label(phase), self._replace)
+        return super().add_label(phase, label, noted)
+
+    def _save(self, phase: Phase, label: Label, states: Mapping[Organ, State], base: int | None) -> None:
+        pass
 
     def _draw(self, image: Volume, label: Label, name: str) -> None:
         from pleura.imaging.overlay import draw_overlay
@@ -141,10 +151,12 @@ def _phase_id(subject_id: str, phase: str) -> str:
     return f"{subject_id}_{phase}" if phase else subject_id
 
 
-def _merged(new: Label, stored: StoredLabel | None, replace: bool) -> tuple[Label, dict[Organ, State]] | None:
+def _merged(
+    new: Label, states: Mapping[Organ, State], stored: StoredLabel | None, replace: bool
+) -> tuple[Label, Mapping[Organ, State]] | None:
     """The stored label with the imported organs in it; None if they are all there already."""
     if stored is None:
-        return new, dict.fromkeys(new.traced, State.EDITED)
+        return new, states
     old, brought = stored.label, {*new.traced, *new.absent}
     checked = {organ for organ, state in stored.states.items() if state in CHECKED}
     kept = {organ: old.mask(organ) for organ in old.traced if organ not in brought}
@@ -168,7 +180,9 @@ def _merged(new: Label, stored: StoredLabel | None, replace: bool) -> tuple[Labe
             f"It already has another {min(changed).key}, checked by {stored.version.author}. "
             "Pass --replace to import over it; the history keeps the old one."
         )
-    edited = changed | (brought - checked)
-    if not edited and np.array_equal(unreadable, old.unreadable):  # type: ignore[arg-type]
+    taken = changed | (brought - checked)
+    merged = {organ: states[organ] if organ in taken else stored.states[organ] for organ in Organ}
+    is_same = merged == stored.states and np.array_equal(label.flat.array, old.flat.array)
+    if is_same and np.array_equal(unreadable, old.unreadable):  # type: ignore[arg-type]
         return None
-    return label, {organ: State.EDITED if organ in edited else stored.states[organ] for organ in label.traced}
+    return label, merged

@@ -12,7 +12,7 @@ from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
 from pleura.exchange.importer import Importer
 from pleura.exchange.mask_parts import IGNORE, OTHERS, WHOLE_MASK
-from pleura.exchange.masks import MaskFile, read_masks
+from pleura.exchange.masks import MaskFile, noted_model_output, read_masks
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, organ_named
 from pleura.imaging.segments import UNREADABLE
@@ -80,8 +80,14 @@ def import_masks(phases: Sequence[PhaseMasks], importer: Importer, runner: TaskR
         index = _phase_index(subject, masks.phase)
         phase = subject.phases[index]
         label, ignored = read_masks(masks.files, phase.grid, index, len(subject.phases))
-        importer.add_label(phase, label)
-        return f"{phase.id}: {describe(label)}" + (f"; ignored {', '.join(ignored)}" if ignored else "")
+        predicted = importer.add_label(phase, label, noted_model_output(masks.files, label))
+        remarks = {
+            "ignored": ignored,
+            "a model's output, not a tracing": [organ.key for organ in sorted(predicted)],
+        }
+        return f"{phase.id}: {describe(label)}" + "".join(
+            f"; {remark}: {', '.join(names)}" for remark, names in remarks.items() if names
+        )
 
     return runner.map(add, phases, unit="phase")
 

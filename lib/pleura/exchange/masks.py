@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.exchange.dicom_masks import dicom_mask_parts
+from pleura.exchange.dicom_masks import dicom_mask_parts, image_comments
 from pleura.exchange.mask_parts import MaskPart, pick_segments
 from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
@@ -17,11 +17,13 @@ from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.formats import extension_of, read_header, read_phases, segment_prefixes
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import placement_of, read_label, read_layers, slicer_segments, whole_numbers
-from pleura.imaging.organs import INNER_ORGANS, organ_named
+from pleura.imaging.organs import INNER_ORGANS, Organ, organ_named
 from pleura.imaging.placement import Placement, grid_difference, place
 from pleura.imaging.segments import Segment, label_from_segments, swapped_pair, with_holes_filled
 from pleura.imaging.terminology import SegmentCode
 from pleura.imaging.volume import Grid
+from pleura.studies.provenance import STATES_NOTE, fingerprints, noted_marks
+from pleura.studies.states import MODEL_OUTPUT, State
 
 _MAX_VALUES = 255
 # Ours: neighbours traced one by one share a rim. Sharing more than this, one of them is misnamed.
@@ -51,6 +53,18 @@ def read_masks(
     picks = [pick_segments(mask_parts(file.path, grid, phase, phase_count), file.organs) for file in files]
     label = checked_label([segment for segments, _ in picks for segment in segments], grid)
     return label, [name for _, ignored in picks for name in ignored]
+
+
+def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Organ, State]:
+    """The state of each organ that the headers of its files show to be a model's unchanged output."""
+    noted = {}
+    for path in (path for file in files for path in files_under(file.path)):
+        if extension_of(path.name):
+            noted |= noted_marks(read_header(path).notes)
+        elif (file := read_file(path)) and file.header.is_segmentation:
+            noted |= noted_marks({STATES_NOTE: image_comments(path)})
+    marks = fingerprints(label).items() if noted else ()
+    return {mark[0]: noted[mark] for mark in marks if noted.get(mark) in MODEL_OUTPUT}
 
 
 def checked_label(segments: Sequence[Segment], grid: Grid) -> Label:
