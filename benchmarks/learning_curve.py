@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 from retraining_cases import organ_dice, real_studies, set_aside_and_rest
 
+from pleura.annotation.scores import PhaseScore
 from pleura.segmentation.segmenter import Segmenter
-from pleura.server.dmri.scores import Score
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
 from pleura.training.examples import Example
@@ -24,7 +24,7 @@ ROUNDS, SUBJECTS_A_ROUND = 3, 2
 
 
 def need(segmenter: Segmenter, subject: Subject) -> float:
-    return Score("", segmenter.segment(subject.phases[0].read()).confidence).need
+    return PhaseScore("", segmenter.segment(subject.phases[0].read()).confidence).need
 
 
 def curve(chaos: Studies, strategy: str, minutes: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""The dMRI service on toy bodies, with a stand-in for the networks, so that tests know every right answer."""
+"""The dMRI app on toy bodies, with a stand-in for the networks, so that tests know every right answer."""
 
 import json
 import uuid
@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 from live_server import in_thread
+from pleura.annotation import predictions
 from pleura.imaging.boxes import Box
 from pleura.imaging.formats import write_phases, write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label, write_label
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.segmentation.prediction import Prediction
-from pleura.server.dmri import desk, jobs, proposer
-from pleura.server.dmri.served_model import Segmenter
-from pleura.server.dmri.service import DmriService
+from pleura.segmentation.segmenter import Segmenter
+from pleura.server.dmri.app import DmriApp
 from toy_body import SAGITTAL, toy_image, toy_label
 
 TRUTH = toy_label()
@@ -67,14 +67,13 @@ def write_toy_studies(folder):
 
 
 @contextmanager
-def toy_server(studies, **conf):
+def toy_server(studies, app_dir="", **conf):
     model = ToyModel()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Segmenter, "load", lambda folder: model)
-        patch.setattr(proposer, "propagate", model.propagate)
-        patch.setattr(jobs, "propagate", model.propagate)
-        patch.setattr(desk, "refine", model.refine)
-        service = DmriService(studies, {"background_scoring": False} | conf)
+        patch.setattr(predictions, "propagate", model.propagate)
+        patch.setattr(predictions, "refine", model.refine)
+        service = DmriApp(app_dir, studies, {"background_scoring": False} | conf)
         with in_thread(service) as address, Client(address, studies.parent) as client:
             yield SimpleNamespace(
                 address=address, client=client, model=model, service=service, folder=studies, patch=patch
@@ -123,11 +122,11 @@ class Client(httpx.Client):
         return read_label(path, grid, dict(enumerate((organ.key for organ in Organ), 1)))
 
 
-def edited(label=TRUTH, rows=1):
-    """With some rows of the liver given to the skin."""
+def edited(label=TRUTH, rows=1, organ=Organ.LIVER):
+    """With some rows of an organ given to the skin."""
     flat = label.flat.array.copy()
-    first = np.flatnonzero((flat == Organ.LIVER).any(axis=(1, 2)))[0]
-    flat[: first + rows][flat[: first + rows] == Organ.LIVER] = Organ.SKIN
+    first = np.flatnonzero((flat == organ).any(axis=(1, 2)))[0]
+    flat[: first + rows][flat[: first + rows] == organ] = Organ.SKIN
     return Label(label.flat.with_array(flat), label.absent, label.unreadable)
 
 

@@ -4,7 +4,7 @@ import os
 import time
 
 from pleura.errors import PleuraError
-from pleura.server.training_job import Outcome
+from pleura.server.training_worker import TrainingResult
 
 SUCCEEDS, REFUSES, CRASHES, RUNS_ON = 1, 2, 3, 4
 
@@ -18,4 +18,4 @@ def train(studies, minutes, on_progress, should_stop):
         os._exit(9)
     while minutes == RUNS_ON and not should_stop():
         time.sleep(0.02)
-    return Outcome("Stopped.", False) if minutes == RUNS_ON else Outcome("Better.", True, 0.9)
+    return TrainingResult("Stopped.", False) if minutes == RUNS_ON else TrainingResult("Better.", True, 0.9)

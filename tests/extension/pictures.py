@@ -18,7 +18,7 @@ from live_server import in_thread
 from pleura.imaging.formats import write_phases
 from pleura.imaging.organs import Organ
 from pleura.server.cxr.app import CxrApp
-from pleura.server.dmri.service import DmriService
+from pleura.server.dmri.app import DmriApp
 from pleura.simulation.phantom import DEMO_CHILDREN, breathing_child
 from stock_plugin import PLUGINS, volume_of
 
@@ -71,7 +71,7 @@ def draw_objects(image, label):
 def draw_cycle_panel(app, folder, name, cycle):
     write_phases([image for image, _ in cycle], folder / f"{name}.nii.gz")
     user = Annotator(app, cycle[0][0].grid)
-    with in_thread(DmriService(folder, QUIET)) as address:
+    with in_thread(DmriApp("", folder, QUIET)) as address:
         user.connect(address)
         user.open(name)
         for organ in Organ:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import toy_trainer
-from pleura.server.dmri import service
+from pleura.server.dmri import trainer
 from pleura.studies.states import State
 from pleura.studies.users import Role
 from toy_server import toy_server
@@ -55,7 +55,7 @@ def test_a_proxy_in_the_environment_sees_nothing(server, newcomer, monkeypatch):
 )
 def test_training_shows_its_progress_and_verdict(minutes, verdict, studies, newcomer, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(toy_trainer.__file__).parent), prepend=os.pathsep)
-    monkeypatch.setattr(service, "train", toy_trainer.train)
+    monkeypatch.setattr(trainer, "train", toy_trainer.train)
     user, panel = newcomer, newcomer.panel
     with toy_server(studies, train_minutes=minutes) as server:
         user.connect(server.address)

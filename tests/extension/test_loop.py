@@ -147,7 +147,7 @@ def test_the_window_lives_during_propagation_and_a_stroke_made_meanwhile_stays(u
     gate.release(2)
     user.wait_until(lambda: user.strip[3] == "predicted")
     assert user.click(user.panel.cancel_button) == "Cancelled."
-    assert all(job.cancelled.is_set() for job in server.service.desk.jobs._jobs.values())
+    assert all(job.cancelled.is_set() for job in server.service.annotation.jobs._jobs.values())
     gate.release(9)
     assert user.strip == ["predicted", "predicted", "edited", "predicted", "empty"]
     assert np.array_equal(user.label().flat.array > 0, LIVER_ROW)
@@ -222,7 +222,7 @@ def test_one_key_goes_to_the_outlier_and_then_to_the_least_confident(studies, se
     images[4].array[0, 0, 0] = 400
     write_phases(images, studies / "doubtful.nii.gz")
     point = CANONICAL.to_world([3, 9, 9])
-    monkeypatch.setattr(server.service.desk, "doubtful_point", lambda phase, label, organ: point)
+    monkeypatch.setattr(server.service.annotation, "doubtful_point", lambda phase, label, organ: point)
     user = newcomer
     user.connect(server.address)
     user.open("doubtful")

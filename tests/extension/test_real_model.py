@@ -6,7 +6,7 @@ from live_server import in_thread
 from pleura.imaging.formats import write_phases
 from pleura.imaging.organs import Organ
 from pleura.imaging.segments import with_holes_filled
-from pleura.server.dmri.service import DmriService
+from pleura.server.dmri.app import DmriApp
 from pleura.studies.store import Studies
 
 
@@ -15,7 +15,7 @@ def test_the_loop_on_a_simulated_child(child, newcomer, tmp_path):
     folder, user = tmp_path / "children", newcomer
     write_phases(images, folder / "child.nii.gz")
     user.grid = images[0].grid
-    with in_thread(DmriService(folder, {"background_scoring": False})) as address:
+    with in_thread(DmriApp("", folder, {"background_scoring": False})) as address:
         user.connect(address)
         assert user.open("child").startswith("Segmented phase 0.")
         for organ in Organ:

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from live_server import in_thread
 from pleura.cli.main import app
 from pleura.errors import PleuraError
-from pleura.server.dmri.service import DmriService
+from pleura.server.dmri.app import DmriApp
 from pleura.studies.users import Role
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def test_the_default_command_refuses_to_serve_without_logins(studies, monkeypatc
 
 
 def test_the_health_check_needs_no_login_and_fails_without_a_server(studies):
-    service = DmriService(studies, {"background_scoring": False})
+    service = DmriApp("", studies, {"background_scoring": False})
     service.users.add("someone", "a long password", Role.ANNOTATOR)
     with in_thread(service) as address:
         check = instruction("HEALTHCHECK")[0].partition("CMD")[2].replace("8000", address.rpartition(":")[2])

@@ -5,9 +5,8 @@ from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 from pleura.cli.main import app as cli
-from pleura.server.dmri.service import DmriService
+from pleura.server.dmri.app import DmriApp
 from pleura.server.http import guard
-from pleura.server.web import web_app
 from pleura.studies.users import Role
 
 REMOTE = "192.0.2.7"
@@ -16,11 +15,11 @@ PASSWORD = "a long password"
 
 @pytest.fixture
 def service(studies):
-    return DmriService(studies, {"allow_hosts": "pleura.example.org"})
+    return DmriApp("", studies, {"allow_hosts": "pleura.example.org"})
 
 
 def client_at(service, address, host="127.0.0.1:8000"):
-    return TestClient(web_app(service), f"http://{host}", client=(address, 50000))
+    return TestClient(service.web_app(), f"http://{host}", client=(address, 50000))
 
 
 def logged_in(service, name="annotator1"):

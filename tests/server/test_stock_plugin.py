@@ -79,11 +79,12 @@ def test_paint_refine_submit(server, tmp_path):
     annotator = at_first_phase(server, tmp_path)
     painted = edited()
     annotator.paint("liver", painted.mask(Organ.LIVER))
-    # Into the liver, which is listed later and so would win when Slicer flattens the two.
     inside, outside = NOTHING.copy(), NOTHING.copy()
     inside[8:10, 10:13, 3:5] = outside[5:7, 3:5, 3:5] = True
     assert (inside & painted.mask(Organ.LIVER)).any() and (outside <= TRUTH.mask(Organ.RIGHT_LUNG)).all()
     annotator.refine("right_lung", inside=inside, outside=outside)
+    # The liver is listed later, so it wins where the two overlap until it is trimmed.
+    annotator.paint("liver", painted.mask(Organ.LIVER) & ~inside)
     annotator.submit()
 
     expected = painted.flat.array.copy()
@@ -102,24 +103,62 @@ def test_submitting_without_run_keeps_the_organs_never_shown(server, tmp_path):
     assert stored(server, "loose").label.traced == (Organ.LEFT_LUNG, Organ.LIVER)
 
 
-@pytest.mark.parametrize("name", ["visitor", "loose"])
-def test_a_volume_loaded_by_hand_is_added_but_replaces_nothing(server, tmp_path, name):
-    write_volume(toy_image(99), tmp_path / f"{name}.nrrd")
+@pytest.mark.parametrize("settings", [{}, LAYERED], ids=["flat", "layered"])
+def test_an_undone_refinement_is_not_stored(server, tmp_path, settings):
+    annotator = at_first_phase(server, tmp_path, **settings)
+    inside = NOTHING.copy()
+    inside[8:10, 10:13, 3:5] = True
+    annotator.refine("right_lung", inside=inside)
+    assert (annotator.mask("right_lung") & TRUTH.mask(Organ.LIVER)).any()
+    annotator.paint("right_lung", TRUTH.mask(Organ.RIGHT_LUNG))
+    annotator.submit()
+    assert same(stored(server).label, TRUTH)
+    assert set(stored(server).states.values()) == {State.ACCEPTED}
+
+
+@pytest.mark.parametrize("name", ["Doe^Jane", "5: t2_trufi_sag", "loose"])
+@pytest.mark.parametrize("uploads_on_run", [False, True], ids=["0.8.4", "main"])
+def test_a_volume_loaded_by_hand_is_added_under_a_pseudonym(server, tmp_path, name, uploads_on_run):
+    write_volume(toy_image(99), tmp_path / "volume.nrrd")
     annotator = Annotator(server.address, tmp_path)
     annotator.widget.info = {}
-    annotator.desktop.loadVolume(tmp_path / f"{name}.nrrd")
+    annotator.desktop.loadVolume(tmp_path / "volume.nrrd").SetName(name)
     annotator.press(annotator.widget.onClickFetchInfo)
+    if uploads_on_run:
+        annotator.press(lambda: annotator.widget.onUploadImage(init_sample=False))
     annotator.run()
-    if name == "loose":
-        with pytest.raises(ErrorDialog, match="already has the id loose"):
-            annotator.submit()
-        assert stored(server, "loose") is None
-    else:
-        annotator.submit()
-        np.testing.assert_array_equal(
-            read_volume(server.folder / "visitor.nii.gz").on(SAGITTAL).array, toy_image(99).array
-        )
-        assert set(stored(server, "visitor").states.values()) == {State.ACCEPTED}
+    annotator.submit()
+
+    [upload] = server.folder.glob("upload-*.nii.gz")
+    np.testing.assert_array_equal(read_volume(upload).on(SAGITTAL).array, toy_image(99).array)
+    assert set(stored(server, upload.name.partition(".")[0]).states.values()) == {State.ACCEPTED}
+    assert stored(server, "loose") is None
+    for path in server.folder.rglob("*") if name != "loose" else ():
+        assert name not in path.name and (path.is_dir() or name.encode() not in path.read_bytes())
+
+
+def test_two_people_who_opened_one_version_keep_each_others_edits(server, tmp_path):
+    server.client.submit("loose")
+    first, second = (Annotator(server.address, tmp_path, clientId=name) for name in "ab")
+    for annotator in (first, second):
+        annotator.next_sample(image="loose")
+        annotator.run()
+        server.client.delete("/pleura/lease", params={"client_id": annotator.desktop.settings["clientId"]})
+    first.paint("liver", edited().mask(Organ.LIVER))
+    first.submit()
+    server.client.delete("/pleura/lease", params={"client_id": "a"})
+    spleen = edited(organ=Organ.SPLEEN).mask(Organ.SPLEEN)
+    second.paint("spleen", spleen)
+    for _ in range(2):
+        second.submit()
+        assert same(stored(server, "loose").label, edited(edited(), organ=Organ.SPLEEN))
+
+    second.paint("liver", edited(rows=2).mask(Organ.LIVER))
+    with pytest.raises(ErrorDialog, match="both changed liver"):
+        second.submit()
+    assert stored(server, "loose").version.number == 4
+    second.submit()
+    assert same(stored(server, "loose").label, edited(edited(rows=2), organ=Organ.SPLEEN))
 
 
 def test_a_changed_image_withholds_its_label_with_a_message(server, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import toy_trainer
 from live_server import wait_until
-from pleura.server.dmri import service
+from pleura.server.dmri import trainer
 from stock_plugin import Annotator, ErrorDialog
 from toy_server import toy_server
 
@@ -14,7 +14,7 @@ from toy_server import toy_server
 @pytest.fixture(autouse=True)
 def toy_training(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(toy_trainer.__file__).parent), prepend=os.pathsep)
-    monkeypatch.setattr(service, "train", toy_trainer.train)
+    monkeypatch.setattr(trainer, "train", toy_trainer.train)
 
 
 def ending(client):

@@ -18,7 +18,7 @@ from pleura.networks.abcnet import PAPER_SIZE, ABCNet
 from pleura.networks.runtime import placed
 from pleura.segmentation.model import Model, PatchNetwork
 from pleura.segmentation.segmenter import Segmenter
-from pleura.server.dmri.service import DmriService
+from pleura.server.dmri.app import DmriApp
 from pleura.studies.states import State
 from pleura.studies.store import Studies
 from pleura.training import gate
@@ -140,7 +140,7 @@ def test_a_run_stops_resumes_and_never_trains_on_the_validation_person(tmp_path,
 
 def test_the_train_button_takes_a_real_run_to_its_verdict(tmp_path, child):
     studies = studies_of(tmp_path, child[:1], "a", phases=(0,))
-    service = DmriService(tmp_path, {"background_scoring": False})
+    service = DmriApp("", tmp_path, {"background_scoring": False})
     with in_thread(service) as address, httpx.Client(base_url=address, trust_env=False) as client:
         client.post("/train/retrain", json={"minutes": 0.02}).raise_for_status()
         status = wait_until(lambda: (now := client.get("/train/").json())["status"] != "RUNNING" and now, 300)

@@ -46,12 +46,13 @@ def fingerprints(label: Label) -> Mapping[Organ, str]:
     return _fingerprints[label]
 
 
-def marks_of(label: Label, organs: Iterable[Organ]) -> set[Mark]:
+def marks_of(label: Label, organs: Iterable[Organ], filled: Label | None = None) -> set[Mark]:
     """The marks of these organs in every form in which they come back from an editor unchanged.
 
     Reading a label fills the holes in its skin, and flattening it hides what lies under `unreadable`.
+    `filled` spares filling the holes again.
     """
-    forms, organs = [label, with_holes_filled(label)], set(organs)
+    forms, organs = [label, filled or with_holes_filled(label)], set(organs)
     if label.unreadable is not None:
         forms.append(with_holes_filled(Label(label.flat.with_array(label.flat.array * ~label.unreadable))))
     return {mark for form in forms for mark in fingerprints(form).items() if mark[0] in organs}

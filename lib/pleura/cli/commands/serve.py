@@ -1,4 +1,3 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -16,15 +15,10 @@ Then: the refresh button, Next Sample, Run, correct what is wrong, Submit Label,
 }
 
 
-class App(StrEnum):
-    DMRI = "dmri"
-    CXR = "cxr"
-
-
 @app.command()
 def serve(
     studies: Annotated[Path, typer.Option(help="The folder of images; labels are saved inside it.")],
-    name: Annotated[App, typer.Option("--app", help="Dynamic MRI, or chest X-rays.")] = App.DMRI,
+    name: Annotated[str, typer.Option("--app", help="dmri, cxr, or a lab's own app folder.")] = "dmri",
     port: Port = 8000,
     host: Annotated[
         str, typer.Option(help="0.0.0.0 lets in other machines, and needs logins.")
@@ -66,20 +60,18 @@ def demo(
 
     print(f"Writing simulated subjects to {studies} ...", flush=True)
     write_demo(studies)
-    _serve(App.DMRI, studies, {}, "127.0.0.1", port, None)
+    _serve("dmri", studies, {}, "127.0.0.1", port, None)
 
 
-def _serve(name: App, studies: Path, conf: dict, host: str, port: int, tls: tuple[Path, Path] | None) -> None:
+def _serve(name: str, studies: Path, conf: dict, host: str, port: int, tls: tuple[Path, Path] | None) -> None:
     import logging
 
     from pleura.server import launcher
 
     def announce(address: str) -> None:
-        print(
-            f"Serving {studies}. Stop with Ctrl+C.\n\n{_FIRST_STEPS[name].format(address=address)}\n",
-            flush=True,
-        )
+        steps = _FIRST_STEPS.get(name, "In 3D Slicer, enter the server address {address}")
+        print(f"Serving {studies}. Stop with Ctrl+C.\n\n{steps.format(address=address)}\n", flush=True)
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("pleura").setLevel(logging.INFO)
-    launcher.serve(name, studies, conf, host=host, port=port, tls=tls, on_ready=announce)
+    launcher.serve(launcher.load_app(name, studies, conf), host=host, port=port, tls=tls, on_ready=announce)

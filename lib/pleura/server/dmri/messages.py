@@ -1,26 +1,29 @@
 """What both the stock routes and our own read from requests and put in replies."""
 
-import tempfile
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote
+import json
+from typing import Annotated, Any, Literal
 
 from fastapi import Response
 from pydantic import BaseModel, BeforeValidator
 from starlette.datastructures import UploadFile
 
+from pleura.annotation.service import Proposal
+from pleura.annotation.submissions import SentLabel
 from pleura.imaging.formats import nifti_gz_bytes
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label
+from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import Organ, organ_named
-from pleura.imaging.volume import Grid
-from pleura.segmentation.prediction import Prediction
-from pleura.server.dmri.desk import Desk
+from pleura.imaging.volume import Grid, Volume
 from pleura.server.http.callers import Identity
+from pleura.server.http.replies import file_content, file_reply
 from pleura.server.http.uploads import received
 from pleura.studies.history import Version
+from pleura.studies.provenance import state_notes
+from pleura.studies.states import State
 from pleura.studies.subjects import Phase
+
+LabelFormat = Literal["seg.nrrd", "nrrd", "nii.gz"]
+RESULT_HEADER = "Pleura-Result"
 
 
 def _organ(name: object) -> Organ:
@@ -36,30 +39,19 @@ class SegmentInfo(BaseModel):
     name: str
 
 
-class Params(BaseModel):
+class ClientParams(BaseModel):
     client_id: str | None = None
     label_info: list[SegmentInfo] | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A value is 1 + its name's position. The plugin's `idx` also counts segments that it left out."""
+        return tuple(segment.name for segment in self.label_info or [] if segment.name != "background")
 
-def uploaded_label(upload: UploadFile, grid: Grid, label_info: Sequence[SegmentInfo] | None = None) -> Label:
-    """A value is 1 + its name's position. The plugin's own `idx` also counts segments that it left out."""
-    names = [segment.name for segment in label_info or [] if segment.name != "background"]
+
+def uploaded_label(upload: UploadFile, grid: Grid, params: ClientParams) -> SentLabel:
     with received(upload, "label") as path:
-        return read_label(path, grid, dict(enumerate(names, 1)))
-
-
-def file_content(write: Callable[[Path], None], extension: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="pleura-") as folder:
-        path = Path(folder, f"file{extension}")
-        write(path)
-        return path.read_bytes()
-
-
-def file_reply(content: bytes, name: str, headers: dict[str, str] | None = None) -> Response:
-    disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}"
-    return Response(
-        content, 200, {"Content-Disposition": disposition, **(headers or {})}, "application/octet-stream"
-    )
+        return SentLabel.read(path, grid, params.names)
 
 
 def image_name(phase: Phase) -> str:
@@ -67,19 +59,35 @@ def image_name(phase: Phase) -> str:
     return f"{phase.id}.{phase.signature[:8]}.nii.gz"
 
 
-def image_reply(desk: Desk, phase: Phase, caller: Identity) -> Response:
+def image_reply(image: Volume, phase: Phase, caller: Identity) -> Response:
     """Written afresh, so that Slicer sees the geometry that Pleura sees, and none of the source's header."""
-    content = nifti_gz_bytes(desk.overview.image(phase), compress=not caller.is_local)
-    desk.submissions.note_image_sent(phase)
-    return file_reply(content, image_name(phase))
+    return file_reply(nifti_gz_bytes(image, compress=not caller.is_local), image_name(phase))
 
 
-def describe_prediction(prediction: Prediction) -> dict[str, Any]:
-    """Boxes are two opposite corners in RAS millimetres."""
+def label_reply(
+    label: Label, notes: dict[str, str], format: LabelFormat, details: dict[str, Any]
+) -> Response:
+    content = file_content(lambda path: write_label(label, path, notes=notes), f".{format}")
+    return file_reply(content, f"label.{format}", {RESULT_HEADER: json.dumps(details)})
+
+
+def proposal_reply(proposal: Proposal, format: LabelFormat) -> Response:
+    return label_reply(proposal.label, proposal_notes(proposal), format, describe_proposal(proposal))
+
+
+def proposal_notes(proposal: Proposal) -> dict[str, str]:
+    return state_notes(proposal.label, dict.fromkeys(proposal.predicted, State.PREDICTED))
+
+
+def describe_proposal(proposal: Proposal) -> dict[str, Any]:
+    """What the model says of its result, if anything. Boxes are two opposite corners in RAS millimetres."""
+    if (prediction := proposal.prediction) is None:
+        return {}
     label, canonical = prediction.label, prediction.label.grid.canonical()
     return {
         "confidence": {organ.key: round(float(prediction.confidence[organ]), 4) for organ in label.traced},
         "equivocal": [organ.key for organ in prediction.equivocal],
+        "flags": {organ.key: list(reasons) for organ, reasons in prediction.flags.items()},
         "not_found": [organ.key for organ in prediction.not_found],
         "absent": [organ.key for organ in sorted(label.absent)],
         "boxes": {

@@ -6,16 +6,17 @@ import numpy as np
 from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import Field, FiniteFloat
 
+from pleura.annotation.cycle_jobs import CycleJob
+from pleura.annotation.packing import PackedLabel
+from pleura.annotation.predictions import DEFAULT_METHOD
+from pleura.annotation.service import AnnotationService, Target
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.volume import Grid
-from pleura.motion.propagation import METHODS
-from pleura.server.dmri.desk import Desk
-from pleura.server.dmri.jobs import Job
-from pleura.server.dmri.messages import NamedOrgan, Params, describe_prediction, uploaded_label
-from pleura.server.dmri.proposer import DEFAULT_METHOD
-from pleura.server.dmri.subject_routes import LabelFormat, label_reply
+from pleura.motion.propagation import check_method
+from pleura.server.dmri.messages import ClientParams, LabelFormat, NamedOrgan, proposal_reply, uploaded_label
 from pleura.server.http.callers import Caller
+from pleura.server.http.turns import MODEL_TURN
 from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 
@@ -23,7 +24,7 @@ Point = tuple[FiniteFloat, FiniteFloat, FiniteFloat]
 Json = Annotated[str, Form()]
 
 
-class OrganParams(Params):
+class OrganParams(ClientParams):
     organ: NamedOrgan
 
 
@@ -36,21 +37,19 @@ class ClickParams(OrganParams):
     outside: list[Point] = Field(default_factory=list)
 
 
-class PropagateParams(Params):
+class PropagateParams(ClientParams):
     method: str = DEFAULT_METHOD
     seeds: list[str] = Field(default_factory=list)
     phases: list[str] | None = None
 
 
 class ModelRoutes:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._overview = desk, desk.overview
+    def __init__(self, annotation: AnnotationService) -> None:
+        self._annotation, self._catalogue, self._jobs = annotation, annotation.catalogue, annotation.jobs
         self.router = router = APIRouter(prefix="/pleura")
-        router.post("/phases/{phase_id}/segment")(self.segment)
-        router.post("/phases/{phase_id}/redo")(self.redo)
-        router.post("/phases/{phase_id}/clicks")(self.clicks)
-        router.post("/phases/{phase_id}/doubt")(self.doubt)
-        router.post("/subjects/{subject_id}/propagate")(self.propagate)
+        for action in (self.segment, self.redo, self.clicks, self.doubt):
+            router.post(f"/phases/{{phase_id}}/{action.__name__}", dependencies=[MODEL_TURN])(action)
+        router.post("/subjects/{subject_id}/propagate", dependencies=[MODEL_TURN])(self.propagate)
         router.get("/jobs/{job_id}")(self.job)
         router.delete("/jobs/{job_id}")(self.cancel)
         router.get("/jobs/{job_id}/phases/{phase_id}")(self.result)
@@ -64,77 +63,76 @@ class ModelRoutes:
         client_id: str = "",
         format: LabelFormat = "seg.nrrd",
     ) -> Response:
-        subject, phase = self._overview.locate(phase_id)
+        target, person = self._target(phase_id), caller.name(client_id)
         if fresh:
-            prediction = self._desk.segment(self._overview.image(phase), phase)
-        else:
-            prediction = self._desk.propagate(subject, phase, caller.name(client_id), method)
-        return label_reply(prediction.label, format, describe_prediction(prediction))
+            return proposal_reply(self._annotation.segment(target, person), format)
+        return proposal_reply(self._annotation.propagate(target, person, method), format)
 
     def redo(
         self, phase_id: str, label: UploadFile, params: Json, format: LabelFormat = "seg.nrrd"
     ) -> Response:
-        phase, options = self._overview.locate(phase_id)[1], parsed(RedoParams, params)
+        phase, options = self._catalogue.phase(phase_id), parsed(RedoParams, params)
         box = Box.from_world(options.box, phase.grid.canonical())
-        drawn = uploaded_label(label, phase.grid, options.label_info)
-        prediction = self._desk.redo(phase, drawn, options.organ, box)
-        return label_reply(prediction.label, format, describe_prediction(prediction))
+        drawn = uploaded_label(label, phase.grid, options).label
+        return proposal_reply(
+            self._annotation.redo(self._target(phase_id), drawn, options.organ, box), format
+        )
 
     def clicks(
         self, phase_id: str, label: UploadFile, params: Json, format: LabelFormat = "seg.nrrd"
     ) -> Response:
-        phase, options = self._overview.locate(phase_id)[1], parsed(ClickParams, params)
+        phase, options = self._catalogue.phase(phase_id), parsed(ClickParams, params)
         inside, outside = (_marked(points, phase.grid) for points in (options.inside, options.outside))
-        drawn = uploaded_label(label, phase.grid, options.label_info)
-        refined = self._desk.refine(self._overview.image(phase), drawn, options.organ, inside, outside)
-        return label_reply(refined, format, {})
+        drawn = uploaded_label(label, phase.grid, options).label
+        refined = self._annotation.refine(self._target(phase_id), drawn, options.organ, inside, outside)
+        return proposal_reply(refined, format)
 
     def doubt(self, phase_id: str, label: UploadFile, params: Json) -> dict[str, Any]:
-        phase, options = self._overview.locate(phase_id)[1], parsed(OrganParams, params)
-        drawn = uploaded_label(label, phase.grid, options.label_info)
-        return {"point": self._desk.doubtful_point(phase, drawn, options.organ).tolist()}
+        phase, options = self._catalogue.phase(phase_id), parsed(OrganParams, params)
+        drawn = uploaded_label(label, phase.grid, options).label
+        return {
+            "point": self._annotation.doubtful_point(self._target(phase_id), drawn, options.organ).tolist()
+        }
 
     def propagate(
         self, caller: Caller, subject_id: str, params: Json = "{}", labels: list[UploadFile] | None = None
     ) -> dict[str, Any]:
-        subject, options = self._overview.subject(subject_id), parsed(PropagateParams, params)
+        subject, options = self._catalogue.subject(subject_id), parsed(PropagateParams, params)
         phases = {phase.id: phase for phase in subject.phases}
         wanted = list(dict.fromkeys(phases if options.phases is None else options.phases))
         if unknown := [phase_id for phase_id in (*options.seeds, *wanted) if phase_id not in phases]:
             raise NotFoundError(f"{subject.id} has no phase {unknown[0]!r}.")
         if len(options.seeds) != len(labels or []):
             raise PleuraError("Send one file in `labels` for each phase in `seeds`, in the same order.")
-        if options.method not in METHODS:
-            raise PleuraError(f"There is no method {options.method!r}. Choose from {', '.join(METHODS)}.")
+        check_method(options.method)
         drafts = {
-            list(phases).index(phase_id): uploaded_label(upload, phases[phase_id].grid, options.label_info)
+            list(phases).index(phase_id): PackedLabel(
+                uploaded_label(upload, phases[phase_id].grid, options).label
+            )
             for phase_id, upload in zip(options.seeds, labels or [], strict=True)
         }
         person = caller.name(options.client_id)
-        self._desk.queue.leases.take(subject.id, person)
+        self._annotation.worklist.take_if_free(subject, person)
         return _describe(
-            self._desk.jobs.start(subject, person, drafts, [phases[p] for p in wanted], options.method)
+            self._jobs.start(subject, person, drafts, [phases[p] for p in wanted], options.method)
         )
 
     def job(self, job_id: str) -> dict[str, Any]:
-        return _describe(self._desk.jobs.get(job_id))
+        return _describe(self._jobs.get(job_id))
 
     def cancel(self, job_id: str) -> dict[str, Any]:
-        job = self._desk.jobs.get(job_id)
+        job = self._jobs.get(job_id)
         job.cancelled.set()
         return _describe(job)
 
     def result(self, job_id: str, phase_id: str, format: LabelFormat = "seg.nrrd") -> Response:
-        job = self._desk.jobs.get(job_id)
-        if phase_id not in job.results:
-            raise NotFoundError(f"This propagation has no result for {phase_id!r}.")
-        prediction = job.results[phase_id].unpacked()
-        phase = next(phase for phase in job.phases if phase.id == phase_id)
-        self._desk.show(phase, prediction.label, job.seeded.get(phase_id, frozenset()))
-        return label_reply(prediction.label, format, describe_prediction(prediction))
+        return proposal_reply(self._annotation.job_result(job_id, phase_id), format)
+
+    def _target(self, phase_id: str) -> Target:
+        return self._annotation.target(*self._catalogue.locate(phase_id))
 
 
-def _describe(job: Job) -> dict[str, Any]:
+def _describe(job: CycleJob) -> dict[str, Any]:
     # The state first: once it says `done`, every result is listed.
     return {
         "id": job.id,

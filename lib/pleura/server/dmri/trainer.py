@@ -1,16 +1,16 @@
-"""Retraining, as the training job runs it."""
+"""Retraining, as the training process runs it."""
 
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-from pleura.server.training_job import Outcome
+from pleura.server.training_worker import TrainingResult
 from pleura.studies.store import Studies
 
 
 def train(
     studies: Path, minutes: float, on_progress: Callable[[float, str], None], should_stop: Callable[[], bool]
-) -> Outcome:
+) -> TrainingResult:
     from pleura.training.retrain import retrain
 
     verdict = retrain(
@@ -22,4 +22,4 @@ def train(
         should_stop=should_stop,
     )
     scores = verdict.scores if verdict.served else verdict.previous_scores
-    return Outcome(verdict.reason, verdict.served, fmean(scores.values()) if scores else None)
+    return TrainingResult(verdict.reason, verdict.served, fmean(scores.values()) if scores else None)

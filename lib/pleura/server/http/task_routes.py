@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
 from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
-from pydantic import RootModel
 from urllib3 import encode_multipart_formdata
 
 from pleura.server.background import BackgroundWork
@@ -16,7 +15,7 @@ from pleura.server.http.callers import Caller, Identity
 from pleura.server.http.guard import split_ticket
 from pleura.server.http.replies import file_reply
 from pleura.server.http.turns import MODEL_TURN
-from pleura.server.http.uploads import parsed, received
+from pleura.server.http.uploads import json_object, parsed, received
 from pleura.server.retraining import TrainParams
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class TaskRoutes:
         label: UploadFile | None = None,
     ) -> Response:
         """Run a model. It never changes a stored label."""
-        options = parsed(RootModel[dict[str, Any]], params).root
+        options = json_object(params)
         request = task_request(
             options, caller, client_id, model=model, image=split_ticket(image)[0], session_id=session_id
         )

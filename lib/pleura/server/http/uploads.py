@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from starlette.datastructures import UploadFile
 
 from pleura.errors import PleuraError
@@ -43,6 +43,10 @@ def parsed(kind: type[Params], text: str | Mapping[str, Any]) -> Params:
         return kind.model_validate_json(text if text.strip() not in ("", "null") else "{}")
     except ValidationError as error:
         raise PleuraError(describe_invalid(error.errors())) from error
+
+
+def json_object(text: str) -> dict[str, Any]:
+    return parsed(RootModel[dict[str, Any]], text).root
 
 
 def describe_invalid(errors: Sequence[Any], owner: str = "The request's") -> str:

@@ -1,18 +1,17 @@
-"""How sure each model version is of each organ in each phase. Kept on disk, so a restart loses none."""
+"""How sure each model version is of each organ in each phase. Kept in the index, so a restart loses none."""
 
-import json
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from pleura.imaging.organs import Organ
 from pleura.studies.folder import StudiesFolder
+from pleura.studies.index import IndexTable
 from pleura.studies.subjects import Phase
 
 
-class Score(NamedTuple):
+class PhaseScore(NamedTuple):
     """`inputs` tells which images and labels it was computed from."""
 
     inputs: str
@@ -24,20 +23,23 @@ class Score(NamedTuple):
         return len(self.confidence) - sum(self.confidence.values()) if self.confidence else 1.0
 
 
-class Scores:
+class PhaseScores:
     def __init__(self, folder: StudiesFolder) -> None:
         self._folder = folder
         self._version = ""
-        self._scores: dict[str, Score] = {}
+        self._scores: dict[str, PhaseScore] = {}
         self._lock = threading.RLock()
 
-    def of(self, model_version: str) -> Mapping[str, Score]:
+    def of(self, model_version: str) -> Mapping[str, PhaseScore]:
         """Phase id -> its latest score."""
         with self._lock:
             if model_version != self._version:
                 self._version, self._scores = model_version, {}
-                with suppress(OSError):
-                    self._load(self._file(model_version))
+                self._table = IndexTable(self._folder, f"scores {model_version}")
+                with suppress(ValueError, TypeError, LookupError, AttributeError):
+                    for phase_id, (inputs, by_name) in self._table.items():
+                        confidence = {Organ[name.upper()]: value for name, value in by_name.items()}
+                        self._scores[phase_id] = PhaseScore(inputs, confidence)
             return self._scores
 
     def record(
@@ -46,18 +48,5 @@ class Scores:
         rounded = {organ: round(float(value), 4) for organ, value in confidence.items()}
         with self._lock:
             self.of(model_version)
-            self._scores[phase.id] = Score(inputs, rounded)
-            with suppress(OSError), self._file(model_version).open("a", encoding="utf-8") as file:
-                file.write(
-                    json.dumps([phase.id, inputs, {o.key: value for o, value in rounded.items()}]) + "\n"
-                )
-
-    def _load(self, path: Path) -> None:
-        for line in path.read_bytes().splitlines():
-            # A crash may have cut a line short.
-            with suppress(ValueError):
-                phase_id, inputs, confidence = json.loads(line)
-                self._scores[phase_id] = Score(inputs, {Organ[k.upper()]: v for k, v in confidence.items()})
-
-    def _file(self, model_version: str) -> Path:
-        return self._folder.cache("confidence") / f"{model_version}.jsonl"
+            self._scores[phase.id] = PhaseScore(inputs, rounded)
+            self._table.set(phase.id, [inputs, {organ.key: value for organ, value in rounded.items()}])

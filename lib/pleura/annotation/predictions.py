@@ -1,0 +1,166 @@
+"""Everything that the served model computes, two things at a time.
+
+A propagated phase is kept under all that it came from: the model, the images and the subject's checked
+labels. So a new label or model version invalidates what was derived from the old one by itself.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from cachetools import LRUCache
+
+from pleura.annotation.catalogue import Catalogue
+from pleura.annotation.packing import PackedPrediction
+from pleura.annotation.scores import PhaseScore, PhaseScores
+from pleura.concurrency import Activity, KeyedLocks
+from pleura.errors import PleuraError
+from pleura.imaging.boxes import Box
+from pleura.imaging.label import Label
+from pleura.imaging.organs import Organ
+from pleura.imaging.volume import Volume
+from pleura.motion.cycle import Cycle
+from pleura.motion.propagation import propagate
+from pleura.segmentation.clicks import refine
+from pleura.segmentation.prediction import Prediction
+from pleura.segmentation.segmenter import Segmenter
+from pleura.studies.seeds import find_seeds, read_seeds
+from pleura.studies.store import Studies
+from pleura.studies.subjects import Phase, Subject
+from pleura.training.versions import ModelVersions
+
+DEFAULT_METHOD = "carry"
+# More at once would only share the same cores, and each needs memory.
+MOST_AT_ONCE = 2
+
+_PREDICTIONS_KEPT_BYTES = 40_000_000
+_CYCLES_KEPT = 2
+
+Computed = TypeVar("Computed")
+
+
+class Predictor:
+    """`someone_waits` is busy while a person's request is being computed."""
+
+    def __init__(self, studies: Studies, catalogue: Catalogue) -> None:
+        self.someone_waits = Activity()
+        self._studies, self._catalogue = studies, catalogue
+        self._models, self._scores = ModelVersions(studies), PhaseScores(studies)
+        self._predictions = LRUCache[tuple[str, ...], PackedPrediction](
+            _PREDICTIONS_KEPT_BYTES, lambda packed: packed.size
+        )
+        self._cycles = LRUCache[tuple[str, ...], Cycle](_CYCLES_KEPT)
+        self._lock = threading.Lock()
+        self._computing = KeyedLocks()
+        # The same few threads every time, because each thread keeps the memory that it once needed.
+        self._threads = ThreadPoolExecutor(MOST_AT_ONCE, "model")
+
+    def compute(self, work: Callable[[], Computed]) -> Computed:
+        """Run something heavy once it is its turn."""
+        return self._threads.submit(work).result()
+
+    def segmenter(self) -> Segmenter:
+        """A new version takes over at the next call."""
+        return self._models.pinned().load(Segmenter.load)
+
+    def model_version(self) -> str:
+        return self._models.pinned().version
+
+    def scores(self) -> Mapping[str, PhaseScore]:
+        return self._scores.of(self.model_version())
+
+    def is_scored(self, subject: Subject, phase: Phase) -> bool:
+        score = self.scores().get(phase.id)
+        return score is not None and score.inputs == self._inputs(subject)
+
+    def segment(self, image: Volume, **options: Any) -> Prediction:
+        return self.compute(lambda: self.segmenter().segment(image, **options))
+
+    def refine(
+        self, image: Volume, label: Label, organ: Organ, inside: np.ndarray, outside: np.ndarray
+    ) -> Label:
+        return self.compute(lambda: refine(self.segmenter(), image, label, organ, inside, outside))
+
+    def doubtful_point(self, image: Volume, label: Label, organ: Organ) -> np.ndarray:
+        """In RAS: the place, on the sagittal slice, where ABCNet agrees least with the organ's mask."""
+        return self.compute(lambda: _doubtful_point(self.segmenter(), image, label, organ))
+
+    def propagated(self, subject: Subject, phase: Phase, method: str = DEFAULT_METHOD) -> Prediction:
+        """The phase's checked organs, and the others from the subject's checked labels or else from DL-R."""
+        for other in subject.phases:
+            self._catalogue.status(other)
+        inputs, version = self._inputs(subject), self.model_version()
+        key = (phase.id, method, version, inputs)
+        with self._computing[key]:
+            with self._lock:
+                packed = self._predictions.get(key)
+            if packed:
+                return packed.unpacked()
+            [(_, prediction)] = self.propagating(subject, self.seeds(subject), [phase], method)
+            # A label or a model may have arrived since the key was made.
+            if (inputs, version) == (self._inputs(subject), self.model_version()):
+                packed = PackedPrediction(prediction)
+                with self._lock:
+                    self._predictions[key] = packed
+                if method == DEFAULT_METHOD:
+                    self._scores.record(version, phase, inputs, prediction.confidence)
+        return prediction
+
+    def propagating(
+        self,
+        subject: Subject,
+        seeds: Mapping[int, Label],
+        phases: Sequence[Phase],
+        method: str,
+        should_stop: Callable[[], bool] = bool,
+    ) -> Iterator[tuple[Phase, Prediction]]:
+        """Phase by phase, so that other people's requests get their turn in between."""
+        wanted = [subject.phases.index(phase) for phase in phases]
+        results = propagate(
+            self.segmenter(),
+            self._cycle(subject),
+            seeds,
+            method=method,
+            wanted=wanted,
+            should_stop=should_stop,
+        )
+        for _ in wanted:
+            if (result := self.compute(lambda: next(results, None))) is None:
+                return
+            yield subject.phases[result[0]], result[1]
+
+    def seeds(self, subject: Subject) -> dict[int, Label]:
+        return read_seeds(find_seeds(self._studies, subject, skip_withheld=True))
+
+    def _inputs(self, subject: Subject) -> str:
+        """A digest of the subject's images and checked labels, as the catalogue knows them."""
+        marks = []
+        for phase in subject.phases:
+            status = self._catalogue.known_status(phase) or self._catalogue.status(phase)
+            label = status.version and status.checked and (status.version.digest, sorted(status.checked))
+            marks.append((phase.signature, label or None))
+        return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
+
+    def _cycle(self, subject: Subject) -> Cycle:
+        """Kept, because registrations do not depend on labels."""
+        key = (subject.id, *(phase.signature for phase in subject.phases))
+        with self._lock:
+            if key not in self._cycles:
+                self._cycles[key] = Cycle(subject.phases, self._catalogue.image)
+            return self._cycles[key]
+
+
+def _doubtful_point(segmenter: Segmenter, image: Volume, label: Label, organ: Organ) -> np.ndarray:
+    scan = segmenter.prepare(image)
+    mask = label.on(scan.grid).mask(organ)
+    if (box := Box.around(mask)) is None:
+        raise PleuraError(f"There is no {organ.key} in this phase.")
+    disagreement = mask.astype(np.float32)
+    if outline := segmenter.delineate(scan, {organ: box}).get(organ):
+        disagreement[outline.region] -= (1 + np.tanh(outline.logits / 2)) / 2
+    sagittal = int(np.abs(disagreement).sum(axis=(1, 2)).argmax())
+    within = np.unravel_index(np.abs(disagreement[sagittal]).argmax(), mask.shape[1:])
+    return scan.grid.to_world([sagittal, *within])

@@ -1,0 +1,223 @@
+"""Taking in labels, so that nothing a person did is lost and nothing a model did passes for a tracing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pleura.annotation.catalogue import Catalogue
+from pleura.annotation.merging import Merged, merge
+from pleura.annotation.openings import Opening, Openings, checked_parts, parts_of
+from pleura.annotation.proposals import UNCHANGED, Proposals
+from pleura.concurrency import KeyedLocks
+from pleura.errors import PleuraError
+from pleura.imaging.label import Label
+from pleura.imaging.label_files import read_label
+from pleura.imaging.organs import Organ
+from pleura.imaging.volume import Grid
+from pleura.studies.folder import ConflictError
+from pleura.studies.history import Version
+from pleura.studies.originals import write_original
+from pleura.studies.provenance import fingerprints, model_output_in
+from pleura.studies.states import CHECKED, State, organs_in
+from pleura.studies.store import StoredLabel, Studies, WithheldError
+from pleura.studies.subjects import Phase
+
+ALL_ORGANS = frozenset(Organ)
+# The source of a version that batch inference saved.
+BATCH = "batch"
+
+
+@dataclass(frozen=True)
+class SentLabel:
+    """A label from a client. `model_output` is what its file's header shows to be a model's."""
+
+    label: Label
+    model_output: frozenset[Organ] = frozenset()
+
+    @classmethod
+    def read(cls, path: Path, grid: Grid, names: tuple[str, ...] = ()) -> Self:
+        """`names` are those of a flat map's values 1, 2, ..."""
+        label = read_label(path, grid, dict(enumerate(names, 1)))
+        return cls(label, model_output_in(path, label))
+
+
+class Submissions:
+    def __init__(
+        self,
+        studies: Studies,
+        catalogue: Catalogue,
+        proposals: Proposals,
+        openings: Openings,
+        on_saved: Callable[[Phase, Version], None],
+    ) -> None:
+        self._studies, self._catalogue, self._proposals, self._openings = (
+            studies,
+            catalogue,
+            proposals,
+            openings,
+        )
+        self._on_saved = on_saved
+        self._saving = KeyedLocks()
+
+    def submit(
+        self,
+        phase: Phase,
+        sent: SentLabel,
+        person: str,
+        *,
+        seen: frozenset[Organ] = ALL_ORGANS,
+        base: int | None = None,
+        as_reviewer: bool = False,
+        review: Mapping[str, Any] | None = None,
+    ) -> Version:
+        """Save a label. Its voxels decide each organ's state, not what the client says.
+
+        With `base`, the version that the person started from, any later one is a conflict; without, the
+        label is merged with what others have saved since. `seen` are the organs that were on screen. With
+        `review` they count as reviewed, unless the reviewer flagged the label.
+        """
+        if not sent.label.traced and not sent.label.absent:
+            raise PleuraError("The label is empty, so nothing was saved.")
+        self._openings.check_image(person, phase)
+        checksum = self._studies.checksum(phase)
+        with self._saving[phase.id]:
+            stored, opening = self._catalogue.label(phase), self._openings.of(person, phase)
+            label = self._with_hidden_voxels(sent.label, stored, checksum)
+            model_output = sent.model_output | self._proposals.model_output(phase, label)
+            if label is not sent.label:
+                model_output |= self._proposals.model_output(phase, sent.label)
+            merged = Merged(label)
+            if stored and base is None:
+                merged = merge(label, model_output, stored, opening)
+                self._refuse_conflicts(phase, person, merged, stored.version, opening, is_review=bool(review))
+                kept = frozenset(organ for organ in Organ if organ.key in merged.kept)
+                model_output = model_output - kept | {o for o in kept if stored.states[o] is State.ACCEPTED}
+            states = _states(merged, stored, model_output, seen, review)
+            version = self._studies.save_label(
+                phase, merged.label, states,
+                author=(review or {}).get("approvedBy", person),
+                source="submit" if review is None else "review",
+                base=self._base(phase, stored, base), as_reviewer=as_reviewer or review is not None,
+                changes=self._changes(checksum, merged.label, stored, model_output, seen), review=review,
+            )  # fmt: skip
+            self._openings.set(person, phase, _after_saving(opening, label, merged, version))
+        self._on_saved(phase, version)
+        return version
+
+    def store_prediction(self, phase: Phase, prediction: Label, model: str) -> None:
+        """Fill the organs that are untraced or merely predicted, as `predicted`. No other organ changes."""
+        with self._saving[phase.id]:
+            status, stored = self._catalogue.status(phase), self._catalogue.label(phase)
+            if status.withheld:
+                raise WithheldError(status.withheld)
+            if stored and stored.version.is_reviewed:
+                return
+            label, states = Label(prediction.flat), dict.fromkeys(Organ, State.PREDICTED)
+            if stored:
+                replaced = organs_in(stored.states, frozenset({State.PREDICTED})).intersection(label.traced)
+                kept = stored.label.only(ALL_ORGANS - replaced)
+                label = kept.completed_with(label)
+                states |= {organ: stored.states[organ] for organ in kept.traced}
+            if label.traced and parts_of(label) != parts_of(stored and stored.label):
+                base = stored.version.number if stored else 0
+                self._studies.save_label(
+                    phase, label, states, author=f"model {model}", source=BATCH, base=base
+                )
+                self._catalogue.status(phase)
+
+    def store_original(self, phase: Phase, prediction: Label, model: str) -> None:
+        """Keep a prediction under MONAI Label's tag `original`, beside the phase's label."""
+        checksum = self._studies.checksum(phase)
+        self._proposals.record(checksum, prediction, prediction.traced)
+        with self._studies.lock("labels"):
+            write_original(self._studies.path, phase, checksum, prediction, model)
+        self._catalogue.note_original(phase)
+
+    def _base(self, phase: Phase, stored: StoredLabel | None, base: int | None) -> int:
+        """What batch inference has saved since the person started is nobody's work."""
+        current = stored.version.number if stored else 0
+        if base is None or base >= current:
+            return current if base is None else base
+        later = [version for version in self._studies.history(phase) if base < version.number <= current]
+        return current if later and all(version.source == BATCH for version in later) else base
+
+    def _refuse_conflicts(
+        self,
+        phase: Phase,
+        person: str,
+        merged: Merged,
+        current: Version,
+        opening: Opening,
+        *,
+        is_review: bool,
+    ) -> None:
+        """The stock Reviewer shows no refusal, so there a second try is no decision."""
+        if not merged.conflicts or (opening.warned == current.number and not is_review):
+            return
+        self._openings.set(person, phase, opening.model_copy(update={"warned": current.number}))
+        remedy = (
+            "Open it again." if is_review else "Run propagation to load it, or submit again to replace it."
+        )
+        raise ConflictError(
+            f"{current.author} saved version {current.number} of {phase.id} after you opened it, and you "
+            f"have both changed {', '.join(sorted(merged.conflicts))}. Nothing was saved. {remedy}"
+        )
+
+    def _changes(
+        self,
+        checksum: str,
+        label: Label,
+        stored: StoredLabel | None,
+        model_output: frozenset[Organ],
+        seen: frozenset[Organ],
+    ) -> dict[str, dict[str, float]]:
+        """How far each newly checked organ is from its proposal."""
+        new = seen.intersection(label.traced) - (stored.version.checked if stored else frozenset())
+        unchecked = stored.only(frozenset(State) - CHECKED) if stored and new - model_output else None
+        changes = self._proposals.changes(checksum, label, new - model_output, unchecked)
+        return changes | {organ.key: UNCHANGED for organ in sorted(new & model_output)}
+
+    def _with_hidden_voxels(self, label: Label, stored: StoredLabel | None, checksum: str) -> Label:
+        """Flattening hides the organs beneath an unreadable region; they are as they were last shown."""
+        if label.unreadable is None or (label.flat.array[label.unreadable] > Organ.SKIN.value).any():
+            return label
+        earlier = stored.label if stored else next(self._proposals.latest_first(checksum, label.grid), None)
+        if earlier is None:
+            return label
+        flat = label.flat.array.copy()
+        for organ in label.traced:
+            flat[label.unreadable & (earlier.flat.array == organ.value)] = organ
+        return Label(label.flat.with_array(flat), label.absent, label.unreadable)
+
+
+def _states(
+    merged: Merged,
+    stored: StoredLabel | None,
+    model_output: frozenset[Organ],
+    seen: frozenset[Organ],
+    review: Mapping[str, Any] | None,
+) -> dict[Organ, State]:
+    states, theirs = {}, checked_parts(stored)
+    for organ, mask in fingerprints(merged.label).items():
+        drawn = State.ACCEPTED if organ in model_output else State.EDITED
+        if stored and theirs.get(organ.key) == mask:
+            states[organ] = stored.states[organ]
+        else:
+            states[organ] = drawn if organ in seen else State.UNSEEN
+        if review is not None and review.get("status") == "flagged":
+            states[organ] = drawn if states[organ] is State.REVIEWED else states[organ]
+        elif review is not None and organ in seen and organ.key not in merged.kept:
+            states[organ] = State.REVIEWED
+    return states
+
+
+def _after_saving(opening: Opening, sent: Label, merged: Merged, version: Version) -> Opening:
+    """The person still has on screen what they sent, and has not seen the parts that were kept."""
+    known = None
+    if opening.known is not None:
+        saved = checked_parts(StoredLabel(merged.label, version))
+        known = {name: mask for name, mask in saved.items() if name not in merged.kept}
+        known |= {name: mask for name, mask in opening.known.items() if name in merged.kept}
+    number = opening.version if merged.kept else version.number
+    return Opening(image=version.image_checksum, screen=parts_of(sent), known=known, version=number)

@@ -1,0 +1,143 @@
+"""The dMRI app's models, as MONAI Label's InferTasks. None changes a stored label."""
+
+import tempfile
+import uuid
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+
+from pleura.annotation.predictions import DEFAULT_METHOD
+from pleura.annotation.scribbles import split_scribbles
+from pleura.annotation.service import AnnotationService, Proposal, Target
+from pleura.errors import PleuraError
+from pleura.imaging.formats import write_volume
+from pleura.imaging.label_files import read_segments, write_label
+from pleura.imaging.organs import ORGANS, Organ
+from pleura.imaging.segments import UNREADABLE, absent_name
+from pleura.motion.propagation import METHODS, check_method
+from pleura.server.datastore import ORIGINAL
+from pleura.server.dmri.messages import ClientParams, NamedOrgan, describe_proposal, proposal_notes
+from pleura.server.http.uploads import parsed
+from pleura.studies.history import NAMES_NOTE
+
+Request = Mapping[str, Any]
+
+
+class InferParams(ClientParams):
+    method: str = DEFAULT_METHOD
+    selected_label_name: NamedOrgan | None = None
+    result_extension: Literal[".nii.gz", ".nii", ".nrrd", ".seg.nrrd"] = ".nii.gz"
+    save_label: bool = False
+    label_tag: str = ORIGINAL
+
+
+class ProposalTask(InferTask):
+    """A model whose result is a file with its `organs`, numbered from 1 in that order."""
+
+    organs: tuple[Organ, ...] = ORGANS
+
+    def __init__(
+        self, annotation: AnnotationService, kind: str, description: str, config: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(kind, _numbered([organ.key for organ in self.organs]), 3, description, config)
+        self._annotation = annotation
+
+    def is_valid(self) -> bool:
+        return True
+
+    def _target(self, request: Request) -> Target:
+        file = Path(request["file"]) if request.get("file") else None
+        return self._annotation.find_target(request["image"], request["client_id"], file)
+
+
+class AutomaticTask(ProposalTask):
+    """A model that needs nothing but the image, and so can also run in a batch."""
+
+    @abstractmethod
+    def propose(self, target: Target, person: str | None, request: Request) -> Proposal:
+        """`person` is whom the result is shown to."""
+
+    def __call__(self, request: Request) -> tuple[str, dict[str, Any]]:
+        options, target = parsed(InferParams, request), self._target(request)
+        proposal = self.propose(target, request["client_id"], request)
+        if options.save_label and options.label_tag == ORIGINAL and target.phase and proposal.predicted:
+            predicted = proposal.label.only(proposal.predicted)
+            self._annotation.submissions.store_original(target.phase, predicted, request["model"])
+        return _result(proposal, self.organs, options.result_extension)
+
+    def store(self, request: Request) -> None:
+        """For batch inference: keep the result as `original`, and fill in the organs that nobody checked."""
+        subject, phase = self._annotation.catalogue.locate(request["image"])
+        proposal = self.propose(self._annotation.target(subject, phase), None, request)
+        if proposal.predicted:
+            predicted, model = proposal.label.only(proposal.predicted), request.get("model") or "propagation"
+            self._annotation.submissions.store_original(phase, predicted, model)
+            self._annotation.submissions.store_prediction(phase, predicted, model)
+
+
+class PropagationTask(AutomaticTask):
+    def __init__(self, annotation: AnnotationService) -> None:
+        description = "Carries the subject's submitted labels to this phase, and reopens a labelled phase."
+        super().__init__(annotation, InferType.SEGMENTATION, description, {"method": list(METHODS)})
+
+    def propose(self, target: Target, person: str | None, request: Request) -> Proposal:
+        check_method(method := parsed(InferParams, request).method)
+        if target.phase and person is not None:
+            self._annotation.warn_if_withheld(target.phase, person)
+        return self._annotation.propagate(target, person, method)
+
+
+class SegmentationTask(AutomaticTask):
+    def __init__(self, annotation: AnnotationService) -> None:
+        super().__init__(annotation, InferType.SEGMENTATION, "DL-R and ABCNet on this phase alone.")
+
+    def propose(self, target: Target, person: str | None, request: Request) -> Proposal:
+        return self._annotation.segment(target, person)
+
+
+class RefineTask(ProposalTask):
+    def __init__(self, annotation: AnnotationService) -> None:
+        description = "Corrects the selected organ near strokes inside and outside it."
+        super().__init__(annotation, InferType.SCRIBBLES, description)
+
+    def __call__(self, request: Request) -> tuple[str, dict[str, Any]]:
+        options, target = parsed(InferParams, request), self._target(request)
+        # A script names the file as MONAI Label does; a client cannot.
+        file = request.get("label_file") or ("caller" not in request and request.get("label"))
+        organ, grid = options.selected_label_name, target.image.grid
+        if not file or organ is None or not options.label_info:
+            raise PleuraError("refine needs a label with scribbles, its label_info and selected_label_name.")
+        names = {value: segment.name for value, segment in enumerate(options.label_info, 1)}
+        label, inside, outside = split_scribbles(read_segments(Path(file), grid, names), grid)
+        proposal = self._annotation.refine(target, label, organ, inside, outside)
+        if options.result_extension != ".seg.nrrd":
+            # The plugin takes back the selected organ alone.
+            proposal = replace(proposal, label=replace(proposal.label, absent=frozenset(), unreadable=None))
+        return _result(proposal, (organ,), options.result_extension)
+
+
+def _result(proposal: Proposal, organs: tuple[Organ, ...], extension: str) -> tuple[str, dict[str, Any]]:
+    """A temporary file, and its details. The plugin gives value k to the k-th of `label_names`."""
+    label, notes = proposal.label, proposal_notes(proposal)
+    names = [organ.key for organ in organs] + [UNREADABLE] * (label.unreadable is not None)
+    path = Path(tempfile.gettempdir(), uuid.uuid4().hex + extension)
+    if extension == ".seg.nrrd" or (organs == ORGANS and label.unreadable is None):
+        write_label(label, path, notes=notes)
+    else:
+        values = np.zeros(len(Organ) + 1, np.uint8)
+        values[list(organs)] = range(1, len(organs) + 1)
+        flat = values[label.flat.array]
+        if label.unreadable is not None:
+            flat[label.unreadable] = len(names)
+        write_volume(label.flat.with_array(flat), path, notes=notes | {NAMES_NOTE: " ".join(names)})
+    names += [absent_name(organ) for organ in sorted(label.absent)]
+    return str(path), {"label_names": _numbered(names)} | describe_proposal(proposal)
+
+
+def _numbered(names: list[str]) -> dict[str, int]:
+    return {name: value for value, name in enumerate(names, 1)}
