@@ -46,7 +46,7 @@ def test_text_under_a_workbooks_name_is_refused(tmp_path):
         read_table(tmp_path / "t.xlsx", ["id"])
 
 
-@pytest.mark.parametrize("total", ["Total,", ",TOTAL:", "Grand total,12.5", "Sum,n = 2"])
+@pytest.mark.parametrize("total", ["Total,", ",TOTAL:", "Grand total,12.5", "Sum,n = 2", "Total,2 films"])
 def test_a_row_of_totals_is_left_out_with_a_word(tmp_path, caplog, total):
     (tmp_path / "t.csv").write_text(f"id,report\n1,Total collapse\nTotal,Clear lungs\n{total}\n")
     assert [row["id"] for row in read_table(tmp_path / "t.csv", ["id"])] == ["1", "Total"]

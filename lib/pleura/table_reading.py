@@ -23,7 +23,7 @@ SEPARATORS = ",;\t"
 HEADER_ROWS = 20
 
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?|sum:?", re.I)
-_FIGURE = re.compile(r"(n ?= ?)?[-+\d.,%' ]*", re.I)
+_FIGURE = re.compile(r"(n ?= ?)?[-+\d.,%' ]+( [a-z]+)?", re.I)
 # Where a row stands, and its cells.
 _Record = tuple[str, list[str]]
 

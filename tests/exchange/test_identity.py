@@ -84,10 +84,14 @@ def test_what_is_passed_over_is_listed_and_fails_nothing(pleura):
     datasets = classic(noise_phases(1), ImagesInAcquisition=6)
     save(datasets + classic(noise_phases(1, (4, 4, 2)), number=9), Path("export"))
     Path("export/viewer.exe").write_text("text")
+    Path("export/more").symlink_to(Path().resolve())
     command = ("import", "dicom", "export", "--studies", "studies")
     assert "last slice is missing" in pleura(*command, status=1)
     output = pleura(*command, "--allow-incomplete")
-    assert all(text in output for text in ("used as it is", "series 9", "too few", "1 file(s): not DICOM"))
+    assert all(
+        text in output
+        for text in ("used as it is", "series 9", "too few", "1 file(s): not DICOM", "1 link(s)")
+    )
 
 
 @pytest.mark.parametrize(("name", "subjects"), [("unused_bits", 1), ("lowered_flip_angle", 2)])

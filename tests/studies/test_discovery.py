@@ -4,6 +4,7 @@ import pytest
 from pleura.errors import PleuraError
 from pleura.imaging.formats import write_phases, write_volume
 from pleura.imaging.volume import Volume
+from pleura.notices import PassedOver
 from pleura.studies import discovery
 from pleura.studies.discovery import Finder, find_subjects
 from scanner import classic, save
@@ -125,3 +126,17 @@ def test_a_damaged_last_phase_spares_the_others_in_any_order(tmp_path):
                 subject.phases[index].read()
         else:
             assert np.array_equal(subject.phases[index].read().array, images[index].array)
+
+
+def test_what_a_subjects_folder_holds_besides_is_listed(tmp_path):
+    write(tmp_path, "a/ph0.nii.gz", "a/old/ph0.nii.gz")
+    (tmp_path / "a/ph1.mhd").touch()
+    (tmp_path / "a/more").symlink_to(tmp_path)
+    save(classic([toy_image()], SeriesDescription="scout"), tmp_path / "export")
+    subjects, problems = find_subjects([tmp_path])
+    assert [subject.id for subject in subjects] == ["a"]
+    for cause, problem in zip(
+        ["link", "separate header", "sub-folders of a", "localiser"], problems, strict=True
+    ):
+        assert cause in problem
+        assert isinstance(problem, PassedOver)

@@ -20,6 +20,7 @@ from pleura.tables import write_table
 logger = logging.getLogger(__name__)
 
 _CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
+_CODE_RULE = "A child or visit code may hold up to 40 letters from A to Z, digits, '-' and '_'."
 # Shorter IDs, such as 7, turn up in harmless codes.
 _TELLING_ID_LENGTH = 4
 
@@ -63,7 +64,7 @@ class Codes:
                     "Its code contains its patient ID, which would then show in ids and reports."
                 )
             if not _CODE.fullmatch(code):
-                raise PleuraError("A child or visit code may hold up to 40 letters, digits, '-' and '_'.")
+                raise PleuraError(_CODE_RULE)
         return codes
 
     def lists(self, patient_id: str, child: str) -> bool:
@@ -91,6 +92,8 @@ def _listed(rows: Sequence[TableRow], origin: Origin) -> tuple[str, str]:
         if not row["child"]:
             raise row.error("the child's code is empty.")
         if re.sub(r"\D", "", row["study_date"]) in ("", origin.study_date):
+            if not all(_CODE.fullmatch(code) for code in (row["child"], row["visit"]) if code):
+                raise row.error(_CODE_RULE)
             matches.add((row["child"], row["visit"]))
     if not matches:
         raise PleuraError(

@@ -102,7 +102,8 @@ def _add_pair(organs: dict[str, str], value: str, name: str) -> None:
     organ = organ_named(name)
     if organ is None and name.lower() not in (IGNORE, UNREADABLE):
         known = ", ".join([*(organ.key for organ in Organ), UNREADABLE])
-        raise PleuraError(f"The organ {name!r} is unknown. Use {known} or {IGNORE}.")
+        fault = f"The organ {name!r} is unknown" if name else f"No organ is given for {value!r}"
+        raise PleuraError(f"{fault}. Use {known} or {IGNORE}.")
     target = organ.key if organ else name.lower()
     if value == OTHERS and target != IGNORE:
         raise PleuraError(

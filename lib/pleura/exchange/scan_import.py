@@ -1,5 +1,6 @@
 """Importing a scanner's DICOM as plain images: the voxels and their geometry arrive, and nothing else."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,21 @@ class ScanImport:
         lines = self._from_files(files)
         if strays := sum(map(_is_stray, files)):
             self.runner.failures.append(PassedOver(f"Left out {strays} file(s): not DICOM."))
+        errors: list[OSError] = []
+        links = [
+            name
+            for top, names, _ in os.walk(folder, onerror=errors.append)
+            for name in names
+            if Path(top, name).is_symlink()
+        ]
+        if links:
+            self.runner.failures.append(
+                PassedOver(f"Left out {len(links)} link(s) to folders. Import those by name.")
+            )
+        # Unnamed: a folder of DICOM files is often called after the patient.
+        self.runner.failures += [
+            f"A sub-folder cannot be read: {e.strerror}." for e in errors if folder.is_dir()
+        ]
         return lines
 
     def _from_server(self, url: str, match: Sequence[str]) -> list[str]:

@@ -39,8 +39,6 @@ UNREADABLE_TERMS = Terms(Term("SCT", "260787004", "Physical object"), Term("SCT"
 _FROM_SRT = {
     "T-01000": "39937001",
     "T-28000": _LUNG.value,
-    "T-28300": "3341006",
-    "T-28500": "44029006",
     "T-71000": _KIDNEY.value,
     "T-62000": "10200004",
     "T-C3000": "78961009",

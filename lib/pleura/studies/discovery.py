@@ -92,10 +92,12 @@ class Finder:
                     yield Found([], [f"A sub-folder cannot be read: {error.strerror}."])
 
     def _in_sub_folder(self, folder: os.DirEntry[str], others: list[str]) -> Iterator[Found]:
-        images, deeper, detached = [], False, False
+        images, deeper, detached, linked = [], False, False, False
         for entry in _entries(folder.path):
             for path in _files_under(entry):
-                if path.lower().endswith(_DETACHED_HEADERS):
+                if path.endswith(os.sep):
+                    linked = True
+                elif path.lower().endswith(_DETACHED_HEADERS):
                     detached = True
                 elif not _is_image(path):
                     others += [] if path.lower().endswith(_NEVER_DICOM) else [path]
@@ -103,6 +105,11 @@ class Finder:
                     images.append(path)
                 else:
                     deeper = True
+        if linked:
+            yield Found(
+                [],
+                [PassedOver("A link to a folder is left out: put it directly in the studies folder.")],
+            )
         if detached:
             advice = "save each as one .nii.gz, .nrrd or .mha file"
             yield Found(
@@ -136,11 +143,12 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _files_under(entry: os.DirEntry[str]) -> Iterator[str]:
+    """A link to a folder, which could lead in a circle, is given with a separator at its end."""
     if entry.is_dir(follow_symlinks=False):
         for inner in _entries(entry.path):
             yield from _files_under(inner)
-    elif not entry.is_dir():
-        yield entry.path
+    else:
+        yield entry.path + os.sep * entry.is_dir()
 
 
 def _is_image(name: str) -> bool:
