@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from pleura.files import replacing, scratch_folder, write_json
+from pleura.files import remove_abandoned_below, replacing, scratch_folder, write_json
 
 WRITER = """
 import sys, pathlib, pleura.files
@@ -39,3 +39,11 @@ def test_another_machines_partial_files_go_only_when_old(tmp_path):
     with scratch_folder(tmp_path):
         pass
     assert list(tmp_path.iterdir()) == [fresh]
+
+
+def test_a_tree_is_cleared_at_any_depth(tmp_path):
+    (old := tmp_path / "labels/history/a/.pleura-partial-elsewhere").mkdir(parents=True)
+    os.utime(old, (0, 0))
+    with scratch_folder(tmp_path / "labels") as in_use:
+        remove_abandoned_below(tmp_path)
+        assert (old.exists(), in_use.exists()) == (False, True)

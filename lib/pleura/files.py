@@ -61,6 +61,13 @@ def remove_abandoned(parent: Path) -> None:
                 shutil.rmtree(folder)
 
 
+def remove_abandoned_below(root: Path) -> None:
+    """As `remove_abandoned`, in every folder of a tree, for places that may never be written to again."""
+    for parent, folders, _ in os.walk(root):
+        if any(name.startswith(SCRATCH_PREFIX) for name in folders):
+            remove_abandoned(Path(parent))
+
+
 @contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[bool | None]:
     """Yield whether the lock was free, or None where folders cannot be locked. It ends with the process."""

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from pydicom.uid import ImplicitVRLittleEndian, generate_uid
 
+from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import read_frames
 from pleura.imaging.dicom.scans import files_under, find_scans, only_scan
+from pleura.motion.construction.raw import read_raw
 from pleura.notices import PassedOver
 from scanner import IDENTIFIERS, classic, enhanced, noise_phases, save
 
@@ -169,7 +171,10 @@ def test_a_field_map_is_told_from_its_magnitude_by_the_pixels(tmp_path, kind):
     field = {"signed": angle, "unsigned": angle + 3142, "masked": angle * body}[kind]
     blank = noise_phases(1)[0]
     volumes = [blank.with_array(array.astype(np.int16)) for array in (np.abs(signal), field) * 2]
-    scans, _ = scans_of(classic(volumes, PixelRepresentation=1), tmp_path)
+    save(classic(volumes * 6, PixelRepresentation=1), tmp_path / "raw")
+    with pytest.raises(PleuraError, match="mixes two contrasts"):
+        read_raw(tmp_path / "raw")
+    scans, _ = scans_of(classic(volumes, PixelRepresentation=1), tmp_path / "cycle")
     assert len(scans) == 2
     for scan, expected in zip(scans, volumes, strict=False):
         assert [

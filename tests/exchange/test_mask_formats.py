@@ -102,10 +102,11 @@ def test_names_outside_ascii_are_told_apart(written):
 
 def test_segments_go_by_their_codes_and_sides(written):
     lungs = ("Lung", coded("SCT", LUNG, LEFT)), ("Lung", coded("SRT", "T-28000", "G-A100"))
-    path = written(*lungs, ("Leber", coded("SCT", LIVER)))
+    path = written(*lungs, ("Segment_3", coded("SCT", LIVER)))
     assert_reads(path, [], [2, 3, 6])
     assert_reads(path, [f"SCT:{LUNG}:left=spleen", f"{LUNG}:{RIGHT}=ignore", f"{LIVER}=ignore"], [7, 0, 0])
     assert_refused(path, [f"SCT:{LUNG}=left_lung"], "fits several segments")
+    assert_refused(written(*lungs, ("tumour", coded("SCT", LIVER))), [], f"'tumour' is unknown.*SCT:{LIVER}")
 
 
 def test_two_segments_of_one_name_are_joined_only_if_asked(written):

@@ -1,5 +1,6 @@
 """The segments of a mask file in any format, and picking them by name, value, number or code."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from pleura.errors import PleuraError
+from pleura.imaging.organs import name_words
 from pleura.imaging.segments import Segment, is_background_or_scribble, known_name
 from pleura.imaging.terminology import SegmentCode
 
@@ -17,6 +19,7 @@ WHOLE_MASK = ""
 OTHERS = "*"
 
 _MOST_LISTED = 40
+_EMPTY_WORDS = {"segment", "seg", "roi", "label", "mask", "structure", "entire", "of", "lt", "rt"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,8 @@ class MaskPart:
 def pick_segments(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> tuple[list[Segment], list[str]]:
     """The segments under the names that `mapping` gives them, and the parts that it ignores.
 
-    A part that no key picks goes by its own name, else by its code. Parts are joined only where the mapping
-    asks for it, as for the lobes of a lung.
+    A part that no key picks goes by its own name, else by its code if the name says nothing else. Parts
+    are joined only where the mapping asks for it, as for the lobes of a lung.
     """
     if WHOLE_MASK in mapping:
         return only_segment(parts, mapping[WHOLE_MASK]), []
@@ -110,7 +113,10 @@ def _own_target(part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str,
     if known := known_name(part.name):
         return known
     if organ := part.code and part.code.organ:
-        return organ.key
+        # A segment that is renamed, say to "tumour", keeps its code, so another name leaves a doubt.
+        words = name_words(re.sub(r"\d", " ", part.name))
+        if words <= name_words(organ.key) | _EMPTY_WORDS:
+            return organ.key
     if OTHERS in mapping:
         return mapping[OTHERS]
     if not part.name:

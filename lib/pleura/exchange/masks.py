@@ -22,7 +22,7 @@ from pleura.imaging.placement import Placement, grid_difference, place
 from pleura.imaging.segments import Segment, label_from_segments, swapped_pair, with_holes_filled
 from pleura.imaging.terminology import SegmentCode
 from pleura.imaging.volume import Grid
-from pleura.studies.provenance import STATES_NOTE, fingerprints, noted_marks
+from pleura.studies.provenance import STATES_NOTE, Mark, fingerprints, noted_marks
 from pleura.studies.states import MODEL_OUTPUT, State
 
 _MAX_VALUES = 255
@@ -57,14 +57,14 @@ def read_masks(
 
 def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Organ, State]:
     """The state of each organ that the headers of its files show to be a model's unchanged output."""
-    noted = {}
+    noted: dict[Mark, State] = {}
     for path in (path for file in files for path in files_under(file.path)):
         if extension_of(path.name):
             noted |= noted_marks(read_header(path).notes)
         elif (file := read_file(path)) and file.header.is_segmentation:
             noted |= noted_marks({STATES_NOTE: image_comments(path)})
     marks = fingerprints(label).items() if noted else ()
-    return {mark[0]: noted[mark] for mark in marks if noted.get(mark) in MODEL_OUTPUT}
+    return {mark[0]: noted[mark] for mark in marks if mark in noted and noted[mark] in MODEL_OUTPUT}
 
 
 def checked_label(segments: Sequence[Segment], grid: Grid) -> Label:

@@ -1,7 +1,7 @@
 """Telling the phases of a breath from other images of the same place: by headers, pauses and pixels."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -89,6 +89,11 @@ def split_cycles(volumes: Sequence[Sequence[Frame]]) -> list[list[Sequence[Frame
         pauses += number > 0 and _is_pause_between(volumes[number - 1], volume)
         cycles[pauses, looks[number]].append(volume)
     return list(cycles.values())
+
+
+def mixes_contrasts(location: Sequence[Frame]) -> bool:
+    """Whether a fifth or more of a location's frames have another contrast than the most, by their pixels."""
+    return Counter(_looks(tuple(location))).most_common(1)[0][1] <= 0.8 * len(location)
 
 
 def is_diffusion(frame: Frame) -> bool:

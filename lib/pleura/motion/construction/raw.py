@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pleura.errors import PleuraError
+from pleura.imaging.dicom.contrasts import mixes_contrasts
 from pleura.imaging.dicom.headers import Frame
 from pleura.imaging.dicom.pixels import read_pixels
 from pleura.imaging.dicom.scans import Scan, files_under, find_scans
@@ -53,6 +54,10 @@ class RawSeries:
 
     @classmethod
     def from_scan(cls, scan: Scan) -> "RawSeries":
+        if mixes_contrasts(scan.locations[len(scan.locations) // 2]):
+            raise PleuraError(
+                f"{scan.id} mixes two contrasts, such as magnitude and phase. Export the magnitude alone."
+            )
         for location in scan.locations:
             _warn_of_gaps(location)
         planes = iter(np.moveaxis(read_pixels([f for location in scan.locations for f in location]), 2, 0))
