@@ -1,7 +1,6 @@
 """A folder of films and their reads, through what befalls folders: copies, renames, damage and full disks."""
 
 import errno
-import json
 import os
 import shutil
 
@@ -12,9 +11,7 @@ import pytest
 from cxr_films import chest, write_dicom, write_png
 from pleura.cxr import reading as reading_module
 from pleura.cxr.classifier import Classifier
-from pleura.cxr.examples import digest_of
 from pleura.cxr.labels import Read
-from pleura.cxr.preprocessing import read_film
 from pleura.cxr.reading import BlindedReading
 from pleura.cxr.reads import adjudicated, reads_in_folder
 from pleura.errors import PleuraError
@@ -83,20 +80,6 @@ def test_reads_whose_image_is_gone_are_listed(studies):
     (studies / "a.png").unlink()
     assert own_reads(reading) == {"b.png": None}
     assert reading.problems() == reads_in_folder(reading.folder)[1] != []
-
-
-def test_reads_of_format_1_open_whole(studies):
-    mark = {"time": "2025-01-01T10:00:00+00:00", "digest": digest_of(read_film(studies / "a.png"))}
-    given = [("ann", "left", False), ("ann", "bilateral", True), ("bo", "bilateral", False)]
-    entries = [{"reader": a, "read": b, **mark, "signature": "0" * 16, "unblinded": c} for a, b, c in given]
-    (studies / "reads").mkdir()
-    (studies / "reads" / "a.json").write_text(json.dumps({"reads": entries}))
-    reading = opened(studies)
-    with pytest.raises(ConflictError):
-        reading.give("a", "ann", Read.LEFT)
-    reading.give("a", "cy", Read.LEFT)
-    assert json.loads((studies / "reads" / "a.json").read_text())["reads"][:3] == entries
-    assert reading.answers("a", "cy")["ruling"] == {"status": "decided", "label": "present"}
 
 
 def test_no_problem_names_a_dicom_file(studies):

@@ -5,7 +5,6 @@ While a reader can still change a read, nothing that they are told depends on wh
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -187,9 +186,12 @@ class BlindedReading:
     def _with_reads(self) -> Iterator[tuple[FilmFile, Reads]]:
         reads_of = self.log.of_each()
         for image in self.usable():
-            # `problems` lists it.
-            with suppress(PleuraError):
-                yield image, reads_of(image)
+            try:
+                reads = reads_of(image)
+            except PleuraError:
+                # `problems` lists it.
+                continue
+            yield image, reads
 
     def _can_load(self, model: PinnedModel) -> bool:
         """Reading goes on without a model."""

@@ -65,7 +65,9 @@ class ReadLog:
         """`reads` for going through many images. Detached reads count once `reattach` has run."""
         stored = self._stored()
         detached = self._detached(stored)
-        return lambda image: _latest(self._current(image, stored, detached))
+        return lambda image: (
+            _latest(self._current(image, stored, detached)) if detached or image.id in stored else {}
+        )
 
     def withheld(self, image: FilmFile) -> int:
         """How many reads under the image's id were of other pixels."""
