@@ -19,7 +19,7 @@ from pleura.imaging.skin import trimmed_to_skin_levels
 from pleura.imaging.volume import Volume
 from pleura.segmentation.clicks import refine
 from pleura.segmentation.segmenter import Segmenter
-from pleura.simulation.body import build_body
+from pleura.simulation.fine_body import build_fine_body
 from pleura.simulation.scans import simulate_scan
 from pleura.simulation.sources import read_sources
 from pleura.studies.store import Studies
@@ -79,7 +79,7 @@ def simulated_skin(segmenter: Segmenter, data: Path) -> None:
     source = next(source for source in read_sources(data / "anatomy") if source.name == HELD_OUT_BODY)
     rng, scores = np.random.default_rng(0), []
     for _ in range(5):
-        body = build_body(rng, source)
+        body = build_fine_body(rng, source)
         for _ in range(6):
             image, label = simulate_scan(rng, body)
             truth = trimmed_to_skin_levels(label.flat).array > 0

@@ -91,6 +91,29 @@ def test_a_voxel_size_in_the_wrong_unit_is_refused(segmenter, child, spacing):
         segmenter.segment(Volume(child[0][0].array, np.diag([spacing, spacing, spacing, 1])))
 
 
+def test_a_field_of_view_wider_than_any_scanners_is_refused(segmenter):
+    with pytest.raises(PleuraError, match="2176 mm wide"):
+        segmenter.segment(Volume(np.random.default_rng(0).random((64, 64, 64)), np.diag([34.0, 34, 34, 1])))
+
+
+def test_an_ordinary_scan_is_not_flagged(segmenter, child):
+    prediction = segmenter.segment(child[0][0])
+    assert not prediction.flags and prediction.confidence[Organ.RIGHT_LUNG] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("scales", "offset", "words"),
+    [((-1, 1, 1), 0, "changed sides"), ((0.3, 0.3, 0.3), 0, "voxel size"), ((1, 1, 1), -1000, "CT")],
+)
+def test_a_scan_that_makes_no_sense_is_flagged_and_has_no_confident_organ(
+    segmenter, child, scales, offset, words
+):
+    image = child[0][0]
+    prediction = segmenter.segment(Volume(image.array + offset, np.diag([*scales, 1]) @ image.affine))
+    assert prediction.equivocal == prediction.label.traced != ()
+    assert all(words in " ".join(prediction.flags[organ]) for organ in prediction.label.traced)
+
+
 def test_clicks_ask_for_an_untraced_organ_and_an_outside_one_leaves_it_absent(segmenter, child):
     image, truth = child[0]
     shown = replace(truth.only(frozenset(Organ) - {Organ.SPLEEN}), absent=frozenset({Organ.SPLEEN}))
@@ -120,4 +143,7 @@ def test_real_sagittal_scans_of_the_right_side_show_only_that_side(segmenter, re
     subjects, _ = find_subjects([real_data / "motion" / "liver"])
     assert len(subjects) == 2
     for phase in (phase for subject in subjects for phase in subject.phases):
-        assert set(segmenter.segment(phase.read()).label.traced) == {Organ.SKIN, *RIGHT_SIDE}
+        prediction = segmenter.segment(phase.read())
+        assert set(prediction.label.traced) == {Organ.SKIN, *RIGHT_SIDE} and not prediction.flags
+    image = subjects[0].phases[0].read()
+    assert segmenter.segment(Volume(image.array, np.diag([-1, 1, 1, 1]) @ image.affine)).flags

@@ -20,7 +20,8 @@ NECK_WIDTH = 64
 _STAGE_WIDTHS = (64, 128, 256, 512)
 
 
-def _unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Convolution, batch norm and ReLU."""
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -29,9 +30,9 @@ class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
-        self.conv1, self.bn1, _ = _unit(inputs, outputs, 3, stride)
-        self.conv2, self.bn2, _ = _unit(outputs, outputs, 3)
-        self.downsample = _unit(inputs, outputs, 1, stride)[:2] if stride > 1 else nn.Identity()
+        self.conv1, self.bn1, _ = conv_unit(inputs, outputs, 3, stride)
+        self.conv2, self.bn2, _ = conv_unit(outputs, outputs, 3)
+        self.downsample = conv_unit(inputs, outputs, 1, stride)[:2] if stride > 1 else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
         change = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_()))
@@ -46,7 +47,7 @@ class Backbone(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.bn1, _ = _unit(3, 64, 7, 2)
+        self.conv1, self.bn1, _ = conv_unit(3, 64, 7, 2)
         self.layer1 = nn.Sequential(Residual(64, 64), Residual(64, 64))
         self.layer2 = nn.Sequential(Residual(64, 128), Residual(128, 128))
         self.layer3 = nn.Sequential(Residual(128, 256), Residual(256, 256))
@@ -65,9 +66,9 @@ class PathAggregation(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(_unit(width, NECK_WIDTH, 1) for width in _STAGE_WIDTHS)
-        self.down = nn.ModuleList(_unit(NECK_WIDTH, NECK_WIDTH, 3, 2) for _ in STRIDES)
-        self.merge = nn.ModuleList(_unit(NECK_WIDTH, NECK_WIDTH, 3) for _ in STRIDES)
+        self.lateral = nn.ModuleList(conv_unit(width, NECK_WIDTH, 1) for width in _STAGE_WIDTHS)
+        self.down = nn.ModuleList(conv_unit(NECK_WIDTH, NECK_WIDTH, 3, 2) for _ in STRIDES)
+        self.merge = nn.ModuleList(conv_unit(NECK_WIDTH, NECK_WIDTH, 3) for _ in STRIDES)
 
     def forward(self, stages: list[Tensor]) -> list[Tensor]:
         maps = [lateral(stage) for lateral, stage in zip(self.lateral, stages, strict=True)]
@@ -101,7 +102,7 @@ class DLR(nn.Module):
         self.backbone = Backbone()
         self.neck = PathAggregation()
         self.attention = nn.ModuleList(DualAttention() for _ in STRIDES)
-        self.towers = nn.ModuleList(_unit(NECK_WIDTH, NECK_WIDTH, 3) for _ in STRIDES)
+        self.towers = nn.ModuleList(conv_unit(NECK_WIDTH, NECK_WIDTH, 3) for _ in STRIDES)
         # For each class: a score, and the log distances from the anchor's centre to the box's four sides.
         self.head = nn.Conv2d(NECK_WIDTH, len(CLASSES) * 5, 3, padding=1)
         nn.init.normal_(self.head.weight, std=0.01)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
@@ -20,13 +21,17 @@ GLIMPSED_ABOVE = 0.4
 class Context:
     crop: Crop
     probabilities: np.ndarray  # of each label value
+    # The same pass outlines the skin in this box.
+    trunk: Box
+    skin_logits: torch.Tensor
 
     @classmethod
     def of(cls, network: ABCNet, scan: Volume, trunk: Box) -> "Context":
         crop = Crop.around(trunk, scan.grid)
-        probabilities = run_abcnet(network, crop.intensities(scan), Organ.SKIN)[1].softmax(dim=0)
+        skin_logits, classes = run_abcnet(network, crop.intensities(scan), Organ.SKIN)
+        probabilities = classes.softmax(dim=0)
         coarse = Crop(crop.box, tuple(probabilities.shape[1:]))
-        return cls(coarse, (probabilities * coarse.in_view(scan.grid)).numpy())
+        return cls(coarse, (probabilities * coarse.in_view(scan.grid)).numpy(), trunk, skin_logits)
 
     def locate(self, organ: Organ, pair: tuple[Organ, ...], found: SliceBoxes) -> Box | None:
         """The box that DL-R and the context agree on; failing that, the box of whichever is sure."""

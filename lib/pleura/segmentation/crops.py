@@ -16,6 +16,7 @@ MARGIN_FRACTION = 0.1
 MARGIN_MM = 8.0
 SMALLEST_CROP_MM = 70.0
 OUT_OF_VIEW = -2.0
+GAMMA = 0.6
 CLICK_SIGMA = 2.0
 CLICK_STRENGTH = 3.0
 
@@ -48,7 +49,7 @@ class Crop:
     def in_view(self, grid: Grid) -> torch.Tensor:
         return in_view(grid.shape, self.box, self.shape)
 
-    def intensities(self, scan: Volume, gamma: float = 0.6) -> torch.Tensor:
+    def intensities(self, scan: Volume, gamma: float = GAMMA) -> torch.Tensor:
         """From -1 to 2, with the dark end stretched: lung, air and muscle all lie there."""
         values = 3 * (self.of(scan.array) / SCALE[1]) ** gamma - 1
         return values.masked_fill_(~self.in_view(scan.grid), OUT_OF_VIEW)
@@ -62,9 +63,15 @@ class Crop:
 
     def back_on_scan(self, values: np.ndarray, grid: Grid) -> tuple[tuple[slice, ...], np.ndarray]:
         """The scan's voxels that the crop touches, and `values` interpolated at them."""
-        covered = Box(np.floor(self.box.lower), np.ceil(self.box.upper)).clipped(grid.shape)
-        shape = covered.size.astype(int).tolist()
-        return covered.slices, resample(values, self.from_scan(covered), shape, smooth=False).numpy()
+        region = self.box.clipped(grid.shape).slices
+        return region, self.on_region(values, region)
+
+    def on_region(self, values: np.ndarray, region: tuple[slice, ...]) -> np.ndarray:
+        """`values`, one for each cell, interpolated at the voxels of a region of the scan."""
+        covered = Box(*np.array([(part.start, part.stop) for part in region], float).T)
+        return resample(
+            values, self.from_scan(covered), covered.size.astype(int).tolist(), smooth=False
+        ).numpy()
 
 
 def guidance(

@@ -1,5 +1,7 @@
 """Delineation: ABCNet's outline of an organ in and around its box."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -29,21 +31,31 @@ DICE_PER_OVERLAP = 0.1
 
 @dataclass(frozen=True)
 class Outline:
-    """An organ's logits over a region of a scan, and its expected Dice."""
+    """An organ's logits over a region of a scan, and the Dice that they expect.
+
+    After the edge stage, `draft` is ABCNet's own outline, on the same region.
+    """
 
     region: tuple[slice, ...]
     logits: np.ndarray
     confidence: float
+    draft: Outline | None = None
 
     def mask(self, shape: tuple[int, ...]) -> np.ndarray:
         mask = np.zeros(shape, bool)
         mask[self.region] = self.logits > 0
         return mask
 
+    @property
+    def box(self) -> Box:
+        """The mask's tight box on the scan. An outline is never empty."""
+        inner, corner = Box.around(self.logits > 0), np.array([part.start for part in self.region])
+        assert inner is not None
+        return Box(inner.lower + corner, inner.upper + corner)
+
     def confidence_given(self, recognised: Box) -> float:
         """Lower where DL-R and ABCNet disagree on where the organ is, and higher where they agree."""
-        inner, corner = Box.around(self.logits > 0), np.array([part.start for part in self.region])
-        overlap = recognised.overlap(Box(inner.lower + corner, inner.upper + corner)) if inner else 0
+        overlap = recognised.overlap(self.box)
         return float(np.clip(self.confidence + DICE_PER_OVERLAP * (overlap - USUAL_OVERLAP), 0, 1))
 
 
@@ -69,7 +81,7 @@ def delineate(
     passes = RECENTRING_PASSES if recentre else 1
     while True:
         crop, logits = look(box)
-        values = _without_strays(logits.masked_fill(~crop.in_view(grid), 0).numpy())
+        values = without_strays(logits.masked_fill(~crop.in_view(grid), 0).numpy())
         if (cells := Box.around(values > 0)) is None:
             return None
         found = crop.to_scan(cells).clipped(grid.shape)
@@ -87,7 +99,7 @@ def delineate(
     region, on_scan = crop.back_on_scan(np.where(view, values, logits.numpy()), grid)
     if np.count_nonzero(on_scan > 0) * grid.voxel_ml < SMALLEST_ORGAN_ML:
         return None
-    return Outline(region, on_scan, _expected_dice(torch.from_numpy(values[view])))
+    return Outline(region, on_scan, soft_dice(torch.from_numpy(values[view])))
 
 
 def largest_part(mask: np.ndarray, keep_from: float = 1.0) -> np.ndarray:
@@ -99,14 +111,15 @@ def largest_part(mask: np.ndarray, keep_from: float = 1.0) -> np.ndarray:
     return (sizes >= keep_from * sizes.max())[parts]
 
 
-def _without_strays(logits: np.ndarray) -> np.ndarray:
+def without_strays(logits: np.ndarray) -> np.ndarray:
     """With small separate blobs turned outside, and enclosed holes, such as vessels, turned inside."""
     kept = largest_part(logits > 0, SMALLEST_PART)
     gaps, _ = ndimage.label(np.pad(~kept, 1, constant_values=True))
     return np.where(gaps[1:-1, 1:-1, 1:-1] == 1, -np.abs(logits), np.abs(logits))
 
 
-def _expected_dice(logits: torch.Tensor) -> float:
+def soft_dice(logits: torch.Tensor) -> float:
+    """The Dice of the softened probabilities with the mask that they give."""
     # Far from the organ the probabilities are tiny but many, and say nothing about its outline.
     probabilities = (logits[logits > -6] / TEMPERATURE).sigmoid()
     inside = probabilities > 0.5

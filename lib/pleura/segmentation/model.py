@@ -11,10 +11,13 @@ from pleura.files import write_json
 from pleura.imaging.organs import Organ
 from pleura.networks.abcnet import PAPER_SIZE, ABCNet, ABCNetSize
 from pleura.networks.click_head import ClickHead
+from pleura.networks.confidence_head import ConfidenceHead
 from pleura.networks.dlr import DLR
+from pleura.networks.edge_net import EdgeNet
 from pleura.networks.runtime import load_weights, save_weights
 
-FORMAT_VERSION = 1
+# Format 1 has no edge network and no confidence head.
+FORMATS = (1, 2)
 SETTINGS_FILE = "model.json"
 
 
@@ -28,6 +31,14 @@ class PatchNetwork:
 
 
 @dataclass(frozen=True)
+class EdgeStage:
+    """The edge network, and the confidence head that judges its outlines."""
+
+    network: EdgeNet
+    confidence_head: ConfidenceHead
+
+
+@dataclass(frozen=True)
 class Model:
     standard_median: float
     # The upper ends of DL-R's three intensity windows, on the standard scale.
@@ -38,12 +49,13 @@ class Model:
     click_head: ClickHead
     # Only the `paper` recipe has these. They replace `abcnet` wherever there is no guidance.
     patch_networks: dict[Organ, PatchNetwork] = field(default_factory=dict)
+    edges: EdgeStage | None = None
 
     @classmethod
     def load(cls, folder: Path) -> Model:
         try:
             settings = json.loads((folder / SETTINGS_FILE).read_bytes())
-            if settings["format"] != FORMAT_VERSION:
+            if settings["format"] not in FORMATS:
                 raise PleuraError(f"The model in {folder} has format {settings['format']}: update Pleura.")
             size = ABCNetSize(**settings["abcnet"])
             z_scores = {Organ[key.upper()]: value for key, value in settings["z_scores"].items()}
@@ -59,19 +71,23 @@ class Model:
             load_weights(ABCNet(size), _weights(folder, "abcnet")),
         )
         click_head = load_weights(ClickHead(), _weights(folder, "clicks"))
-        return cls(median, windows, dlr, abcnet, size, click_head, patch_networks)
+        edges = None
+        if settings["format"] > 1:
+            edges = EdgeStage(
+                load_weights(EdgeNet(), _weights(folder, "edges")),
+                load_weights(ConfidenceHead(), _weights(folder, "confidence")),
+            )
+        return cls(median, windows, dlr, abcnet, size, click_head, patch_networks, edges)
 
     def save(self, folder: Path) -> None:
-        networks = {organ.key: patch.network for organ, patch in self.patch_networks.items()}
-        for name, network in {
-            "dlr": self.dlr,
-            "abcnet": self.abcnet,
-            "clicks": self.click_head,
-            **networks,
-        }.items():
+        networks = {"dlr": self.dlr, "abcnet": self.abcnet, "clicks": self.click_head}
+        networks |= {organ.key: patch.network for organ, patch in self.patch_networks.items()}
+        if self.edges:
+            networks |= {"edges": self.edges.network, "confidence": self.edges.confidence_head}
+        for name, network in networks.items():
             save_weights(network, _weights(folder, name))
         settings = {
-            "format": FORMAT_VERSION,
+            "format": FORMATS[self.edges is not None],
             "standard_median": self.standard_median,
             "windows": self.windows,
             "abcnet": asdict(self.size),

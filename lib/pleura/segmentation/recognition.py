@@ -18,7 +18,8 @@ from pleura.segmentation.resampling import resample
 ORGANS_OF_CLASS = ((Organ.SKIN,), LUNGS, KIDNEYS, (Organ.LIVER,), (Organ.SPLEEN,))
 # Thinner slices than this are merged before DL-R reads them.
 THINNEST_SLICE_MM = 6.0
-SLICES_PER_BATCH = 16
+PIXELS_PER_BATCH = 400_000
+AIR_MARGIN_MM = 20.0
 SEEN_ABOVE = 0.7
 LEAST_EVIDENCE = 0.3
 
@@ -51,15 +52,25 @@ def detect(network: DLR, windows: Sequence[float], scan: Volume) -> list[SliceBo
     shape = np.maximum(np.rint(grid.spacing * grid.shape / pixel_mm), 1).astype(int)
     step = grid.shape / shape
     found = []
-    for slices in resample(scan.array, Box.whole(grid.shape), shape.tolist()).split(SLICES_PER_BATCH):
+    stack = resample(scan.array, Box.whole(grid.shape), shape.tolist())
+    rows = _rows_with_tissue(stack, windows[0])
+    for slices in stack[:, rows].split(max(1, PIXELS_PER_BATCH // stack[0].numel())):
         with fast_precision():
             logits, boxes, _ = network(channels_last(windowed(slices, windows)))
         found.append(_best_boxes(logits.sigmoid(), boxes))
     scores, boxes = (torch.cat(part).cpu() for part in zip(*found, strict=True))
+    boxes[..., ::2] += rows.start
     return [
         SliceBoxes(scores[:, index].numpy(), boxes[:, index].numpy() * np.tile(step[1:], 2), step[0])
         for index in range(len(ORGANS_OF_CLASS))
     ]
+
+
+def _rows_with_tissue(stack: torch.Tensor, least: float) -> slice:
+    """The rows between the air in front of the body and the air behind it, which need not be read."""
+    rows = torch.nonzero((stack > least).float().mean(dim=(0, 2)) > 0.002)
+    margin = round(AIR_MARGIN_MM / PIXEL_MM)
+    return slice(max(int(rows[0]) - margin, 0), int(rows[-1]) + 1 + margin) if len(rows) else slice(0, None)
 
 
 def _best_boxes(scores: torch.Tensor, boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,8 +1,9 @@
-"""Standardise, recognise, delineate."""
+"""Standardise, recognise, delineate, redraw the edges, and judge the result."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,18 +14,45 @@ from pleura.errors import PleuraError
 from pleura.files import shipped_model
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import ORGANS, Organ
-from pleura.imaging.volume import Volume
+from pleura.imaging.volume import Grid, Volume
 from pleura.segmentation.assembly import assemble
+from pleura.segmentation.confidence import expected_dice, signs_of_error
 from pleura.segmentation.context import Context
 from pleura.segmentation.crops import Crop, guidance
 from pleura.segmentation.delineation import Outline, delineate, run_abcnet
+from pleura.segmentation.edges import with_edges
 from pleura.segmentation.model import Model
 from pleura.segmentation.patches import look_in_patches
+from pleura.segmentation.plausibility import mostly_doubtful, organ_problems, scan_problems
 from pleura.segmentation.prediction import Prediction
-from pleura.segmentation.recognition import ORGANS_OF_CLASS, detect, merge
+from pleura.segmentation.recognition import ORGANS_OF_CLASS, SliceBoxes, detect, merge
 from pleura.segmentation.standardisation import standardise
 
-EXTENT_MM = (50, 2200)
+LENGTH_MM = (50, 2200)
+WIDEST_MM = 1000
+FLAGGED_CONFIDENCE = 0.5
+
+
+def check_extent(grid: Grid) -> None:
+    """Refuse a field of view that no scan of a trunk has. The work on a scan grows with its extent."""
+    _, width_mm, length_mm = np.sort(grid.spacing * grid.shape).tolist()
+    if not LENGTH_MM[0] <= length_mm <= LENGTH_MM[1]:
+        raise PleuraError(
+            f"The image's header makes it {length_mm:g} mm long, not between {LENGTH_MM[0]} and "
+            f"{LENGTH_MM[1]} mm as a trunk's scan is. Check its voxel size."
+        )
+    if width_mm > WIDEST_MM:
+        raise PleuraError(
+            f"The image's header makes it {width_mm:g} mm wide, and no scanner's field of view is over "
+            f"{WIDEST_MM} mm. Check its voxel size."
+        )
+
+
+@dataclass(frozen=True)
+class _Recognition:
+    boxes: dict[Organ, Box] = field(default_factory=dict)
+    by_class: list[SliceBoxes] = field(default_factory=list)
+    context: Context | None = None
 
 
 class Segmenter:
@@ -45,37 +73,36 @@ class Segmenter:
         scan, given = self.prepare(image), dict(boxes or {})
         # The skin's upper and lower ends follow from the other organs.
         needed = ORGANS if Organ.SKIN in organs else organs
-        recognised = self.recognise(scan) if any(organ not in given for organ in needed) else {}
-        used = {organ: box for organ, box in (recognised | given).items() if organ in needed}
-        outlines = self.delineate(scan, used)
+        recognised = self._recognise(scan) if any(organ not in given for organ in needed) else _Recognition()
+        used = {organ: box for organ, box in (recognised.boxes | given).items() if organ in needed}
+        outlines = self._delineate(scan, used, {}, recognised.context)
         label = assemble(outlines, scan.grid)
+        confidence = {organ: self._confidence(scan, organ, outlines[organ], used) for organ in label.traced}
+        problems = scan_problems(
+            image, scan, label, recognised.by_class if needed is ORGANS else ()
+        ) or mostly_doubtful(confidence)
         if len(organs) < len(needed):
             label = label.only(frozenset(organs))
-        confidence = {organ: outlines[organ].confidence_given(used[organ]) for organ in label.traced}
-        return Prediction(label.on(image.grid), {organ: used[organ] for organ in label.traced}, confidence)
+        flags = {
+            organ: found for organ in label.traced if (found := problems or organ_problems(organ, label))
+        }
+        confidence = {
+            organ: min(confidence[organ], FLAGGED_CONFIDENCE if organ in flags else 1)
+            for organ in label.traced
+        }
+        return Prediction(
+            label.on(image.grid), {organ: used[organ] for organ in label.traced}, confidence, flags
+        )
 
     def prepare(self, image: Volume) -> Volume:
         """The image as the networks read it, a "scan": canonical and standardised."""
-        longest_mm = float((image.grid.spacing * image.grid.shape).max())
-        if not EXTENT_MM[0] <= longest_mm <= EXTENT_MM[1]:
-            raise PleuraError(
-                f"The image's header makes it {longest_mm:g} mm long, not between {EXTENT_MM[0]} and "
-                f"{EXTENT_MM[1]} mm as a trunk's scan is. Check its voxel size."
-            )
+        check_extent(image.grid)
         canonical = image.canonical()
         return canonical.with_array(standardise(canonical.array, self.model.standard_median))
 
     def recognise(self, scan: Volume) -> dict[Organ, Box]:
         """One tight box for each organ in view."""
-        by_class = detect(self.model.dlr, self.model.windows, scan)
-        trunk = merge(by_class[0]) or Box.whole(scan.grid.shape)
-        context = Context.of(self.model.abcnet, scan, trunk.clipped(scan.grid.shape))
-        boxes = {Organ.SKIN: trunk}
-        for organs, found in zip(ORGANS_OF_CLASS[1:], by_class[1:], strict=True):
-            for organ in organs:
-                if box := context.locate(organ, organs, found):
-                    boxes[organ] = box
-        return {organ: box.clipped(scan.grid.shape) for organ, box in boxes.items()}
+        return self._recognise(scan).boxes
 
     def delineate(
         self, scan: Volume, boxes: Mapping[Organ, Box], guides: Mapping[Organ, np.ndarray] | None = None
@@ -84,19 +111,52 @@ class Segmenter:
 
         Organs that are not found are left out.
         """
-        outlines = {}
+        return self._delineate(scan, boxes, guides or {}, None)
+
+    def _recognise(self, scan: Volume) -> _Recognition:
+        by_class = detect(self.model.dlr, self.model.windows, scan)
+        trunk = merge(by_class[0]) or Box.whole(scan.grid.shape)
+        context = Context.of(self.model.abcnet, scan, trunk.clipped(scan.grid.shape))
+        boxes = {Organ.SKIN: trunk}
+        for organs, found in zip(ORGANS_OF_CLASS[1:], by_class[1:], strict=True):
+            for organ in organs:
+                if box := context.locate(organ, organs, found):
+                    boxes[organ] = box
+        return _Recognition(
+            {organ: box.clipped(scan.grid.shape) for organ, box in boxes.items()}, by_class, context
+        )
+
+    def _delineate(
+        self,
+        scan: Volume,
+        boxes: Mapping[Organ, Box],
+        guides: Mapping[Organ, np.ndarray],
+        context: Context | None,
+    ) -> dict[Organ, Outline]:
+        drafts: dict[Organ, Outline] = {}
+        guided: dict[Organ, Outline] = {}
         for organ, box in boxes.items():
-            guide, box = (guides or {}).get(organ), box.clipped(scan.grid.shape)
-            look = partial(self._look, scan, organ, guide)
+            guide, box = guides.get(organ), box.clipped(scan.grid.shape)
+            look = partial(self._look, scan, organ, guide, context)
             if box.size.all() and (outline := delineate(look, box, scan.grid, recentre=guide is None)):
-                outlines[organ] = outline
-        return outlines
+                (drafts if guide is None else guided)[organ] = outline
+        # The edge network knows nothing of guides, and would undo what they ask for.
+        return guided | (with_edges(self.model.edges.network, scan, drafts) if self.model.edges else drafts)
 
     def _look(
-        self, scan: Volume, organ: Organ, guide: np.ndarray | None, box: Box
+        self, scan: Volume, organ: Organ, guide: np.ndarray | None, context: Context | None, box: Box
     ) -> tuple[Crop, torch.Tensor]:
         if guide is None and organ in self.model.patch_networks:
             return look_in_patches(self.model.patch_networks[organ], scan, organ, box)
         crop = Crop.around(box, scan.grid)
+        if context and organ is Organ.SKIN and box.overlap(context.trunk) > 0.999:
+            return crop, context.skin_logits
         channel = None if guide is None else guidance(crop.of(guide))
         return crop, run_abcnet(self.model.abcnet, crop.intensities(scan), organ, channel)[0]
+
+    def _confidence(self, scan: Volume, organ: Organ, outline: Outline, boxes: Mapping[Organ, Box]) -> float:
+        if self.model.edges and outline.draft:
+            return expected_dice(
+                self.model.edges.confidence_head, signs_of_error(scan, organ, outline, boxes)
+            )
+        return outline.confidence_given(boxes[organ])

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from pleura.imaging.boxes import Box
 from pleura.imaging.volume import Grid
 from pleura.simulation.noise import resized, smooth_noise
-from pleura.simulation.tissues import Tissue
+from pleura.simulation.tissues import Tissue, among
 
 LOWER_MM = np.array([-240.0, -165.0, -330.0])
 UPPER_MM = np.array([240.0, 165.0, 300.0])
@@ -21,14 +21,20 @@ CAVITY_HALF_WIDTH_MM = 135.0
 CAVITY_HALF_DEPTH_MM = 95.0
 
 
+def canvas_grid(shape: tuple[int, ...]) -> Grid:
+    """The grid of an array that spans the canvas."""
+    steps = (UPPER_MM - LOWER_MM) / shape
+    affine = np.diag([*steps, 1.0])
+    affine[:3, 3] = LOWER_MM + steps / 2
+    return Grid(shape, affine)
+
+
 class Canvas:
     def __init__(self, rng: np.random.Generator, voxel_mm: float) -> None:
         self.rng, self.voxel_mm = rng, voxel_mm
         shape = tuple(int(count) for count in 2 * np.round((UPPER_MM - LOWER_MM) / voxel_mm / 2))
-        steps = (UPPER_MM - LOWER_MM) / shape
-        affine = np.diag([*steps, 1.0])
-        affine[:3, 3] = LOWER_MM + steps / 2
-        self.grid = Grid(shape, affine)
+        self.grid = canvas_grid(shape)
+        steps, affine = self.grid.spacing, self.grid.affine
         self.tissues = np.zeros(shape, np.uint8)
         axes = [
             (affine[axis, 3] + steps[axis] * np.arange(shape[axis])).astype(np.float32) for axis in range(3)
@@ -36,7 +42,7 @@ class Canvas:
         self.x, self.y, self.z = np.meshgrid(*axes, indexing="ij", sparse=True)
 
     def mask(self, *tissues: Tissue) -> np.ndarray:
-        return _among(self.tissues, tissues)
+        return among(self.tissues, *tissues)
 
     def has(self, tissue: Tissue) -> bool:
         return bool((self.tissues == tissue.value).any())
@@ -97,10 +103,3 @@ class Canvas:
         bridge = np.ones((int(bridge_mm / self.voxel_mm) | 1, 1), np.uint8)
         closed = cv2.morphologyEx(slices.reshape(len(slices), -1), cv2.MORPH_CLOSE, bridge)
         return closed.reshape(slices.shape).transpose(1, 2, 0).astype(bool, order="C")
-
-
-def _among(values: np.ndarray, tissues: tuple[Tissue, ...]) -> np.ndarray:
-    mask = values == tissues[0].value
-    for tissue in tissues[1:]:
-        mask |= values == tissue.value
-    return mask

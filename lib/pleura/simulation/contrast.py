@@ -4,8 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from pleura.simulation.noise import smooth_noise
-from pleura.simulation.tissues import LUNG_TISSUES, Tissue
+from pleura.simulation.tissues import Tissue
 
 
 class Sequence(IntEnum):
@@ -43,16 +42,7 @@ _SIGNAL: dict[tuple[Tissue, ...], tuple[float, float, float, float]] = {
 }
 _FAT_SUPPRESSED = (0.3, 0.75, 0.2, 0.3)
 _OPPOSED_PHASE = (0.6, 0.0, 0.3, 0.2)
-_IS_LUNG = np.isin(np.arange(len(Tissue)), LUNG_TISSUES)
-_FATTY = [Tissue.FAT, Tissue.INNER_FAT]
-_MOTTLED = [
-    Tissue.STOMACH,
-    Tissue.SMALL_BOWEL,
-    Tissue.COLON,
-    Tissue.GUT_WALL,
-    Tissue.INNER_FAT,
-    Tissue.MARROW,
-]
+FATTY = [Tissue.FAT, Tissue.INNER_FAT]
 
 
 def tissue_signals(rng: np.random.Generator, sequence: Sequence, *, plain: bool = False) -> np.ndarray:
@@ -67,7 +57,7 @@ def tissue_signals(rng: np.random.Generator, sequence: Sequence, *, plain: bool 
         else:
             signals[list(tissues)] = typical[sequence % 3] * rng.lognormal(0, spread / (4 if plain else 1))
     if not plain and rng.random() < _FAT_SUPPRESSED[sequence]:
-        signals[_FATTY] = rng.uniform(0.05, 0.22) * rng.uniform(0.8, 1.3, 2)
+        signals[FATTY] = rng.uniform(0.05, 0.22) * rng.uniform(0.8, 1.3, 2)
     if sequence is Sequence.T2:
         # A longer echo time darkens everything but fluid and the organs rich in it.
         signals = np.where(signals < 0.5, signals * rng.uniform(0.55, 1.1), signals)
@@ -76,22 +66,5 @@ def tissue_signals(rng: np.random.Generator, sequence: Sequence, *, plain: bool 
     sinus = signals[Tissue.INNER_FAT] if rng.random() < 0.7 else kidney * rng.uniform(0.5, 1.5)
     signals[[Tissue.LEFT_SINUS, Tissue.RIGHT_SINUS]] = sinus
     if plain or rng.random() < _OPPOSED_PHASE[sequence]:
-        signals[_FATTY] *= -1
+        signals[FATTY] *= -1
     return signals
-
-
-def paint(rng: np.random.Generator, tissues: np.ndarray, signals: np.ndarray) -> np.ndarray:
-    """The signal of every voxel, with a texture that is stronger in the gut than in solid organs."""
-    roughness = rng.uniform(0.01, 0.1, len(Tissue)).astype(np.float32)
-    roughness[_MOTTLED] = rng.uniform(0.05, 0.35, len(_MOTTLED))
-    roughness[Tissue.MUSCLE] *= 2
-    roughness[list(LUNG_TISSUES)] = rng.uniform(0.1, 0.6)
-    half = [(count + 1) // 2 for count in tissues.shape]
-    patch = smooth_noise(rng, half, rng.uniform(1.5, 3)) + smooth_noise(rng, half, rng.uniform(5, 12))
-    texture = np.tile(patch, (2, 2, 2))[tuple(map(slice, tissues.shape))]
-    texture *= (roughness * signals)[tissues]
-    texture += signals[tissues]
-    # Lying down, the back of the lung holds more blood and less air.
-    towards_back = np.linspace(1, -1, tissues.shape[1], dtype=np.float32)[:, None]
-    np.multiply(texture, np.exp(rng.uniform(0, 1.8) * towards_back), out=texture, where=_IS_LUNG[tissues])
-    return texture

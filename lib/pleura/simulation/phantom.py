@@ -1,25 +1,42 @@
-"""Breathing children made entirely by code, for the demo and for tests."""
+"""Breathing children made entirely by code, for the demo and for tests.
+
+Their texture is fixed to the body, so that it moves with the breath. No model is trained on them.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.skin import trimmed_to_skin_levels
 from pleura.imaging.volume import Grid, Volume
 from pleura.simulation.body import Body, build_body
+from pleura.simulation.canvas import LOWER_MM, UPPER_MM
 from pleura.simulation.cavity import spine_forward_mm
-from pleura.simulation.contrast import Sequence, paint, tissue_signals
-from pleura.simulation.pose import Pose, body_points
-from pleura.simulation.scanner import Stack, with_noise
+from pleura.simulation.contrast import Sequence, tissue_signals
+from pleura.simulation.noise import smooth_noise
+from pleura.simulation.pose import Pose, body_lattice
+from pleura.simulation.scanner import SliceStack, complex_noise
+from pleura.simulation.tissues import LABEL_OF_TISSUE, LUNG_TISSUES, Tissue
 
 # Seed, phases and whether the spine is curved.
 DEMO_CHILDREN = {"child_a": (1, 6, False), "child_b": (2, 5, False), "child_c_scoliosis": (3, 8, True)}
 NOISE = 0.02
 SIGNAL_SCALE = 1000
+LATTICE = (32, 28, 36)
+_IS_LUNG = np.isin(np.arange(len(Tissue)), LUNG_TISSUES)
+_MOTTLED = [
+    Tissue.STOMACH,
+    Tissue.SMALL_BOWEL,
+    Tissue.COLON,
+    Tissue.GUT_WALL,
+    Tissue.INNER_FAT,
+    Tissue.MARROW,
+]
 
 
 def breathing_child(
@@ -49,16 +66,48 @@ def breathing_child(
     affine = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]]) @ np.diag([*spacing, 1.0])
     affine[:3, 3] = middle - affine[:3, :3] @ (np.array(shape) - 1) / 2
     grid = Grid(shape, affine)
-    stack = Stack(grid.canonical(), axis=0)
-    at_rest = body_points(rng, body, pose, stack.thin_grid)
-    painted = paint(rng, body.tissues, tissue_signals(rng, Sequence.BALANCED, plain=True))
+    stack = SliceStack(grid.canonical(), axis=0)
+    lattice = torch.from_numpy(body_lattice(rng, body.bounds, pose, stack.thin_grid, LATTICE))
+    at_rest = functional.interpolate(
+        lattice[None], stack.thin_grid.shape, mode="trilinear", align_corners=True
+    )[0]
+    painted = _painted(rng, body.tissues, tissue_signals(rng, Sequence.BALANCED, plain=True))
     cycle = []
     for depth_mm in depths_mm:
-        signal, flat = stack.acquire(body, painted, _inhaled(at_rest, body, float(depth_mm / scale[2])))
-        image = (SIGNAL_SCALE * with_noise(rng, signal, NOISE)).astype(np.int16)
+        points = _inhaled(at_rest, body, float(depth_mm / scale[2]))
+        signal = stack.thickened(_sampled(painted, points, "bilinear")).abs().numpy()
+        flat = LABEL_OF_TISSUE[_sampled(body.tissues, stack.thickened(points), "nearest").byte().numpy()]
+        image = (SIGNAL_SCALE * np.abs(signal + complex_noise(rng, signal.shape, NOISE))).astype(np.int16)
         label = Label(trimmed_to_skin_levels(Volume(flat, stack.grid.affine)))
         cycle.append((Volume(image, stack.grid.affine).on(grid), label.on(grid)))
     return cycle
+
+
+def _painted(rng: np.random.Generator, tissues: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """The signal of every voxel, with a texture that is stronger in the gut than in solid organs."""
+    roughness = rng.uniform(0.01, 0.1, len(Tissue)).astype(np.float32)
+    roughness[_MOTTLED] = rng.uniform(0.05, 0.35, len(_MOTTLED))
+    roughness[Tissue.MUSCLE] *= 2
+    roughness[list(LUNG_TISSUES)] = rng.uniform(0.1, 0.6)
+    half = [(count + 1) // 2 for count in tissues.shape]
+    patch = smooth_noise(rng, half, rng.uniform(1.5, 3)) + smooth_noise(rng, half, rng.uniform(5, 12))
+    texture = np.tile(patch, (2, 2, 2))[tuple(map(slice, tissues.shape))]
+    texture *= (roughness * signals)[tissues]
+    texture += signals[tissues]
+    # Lying down, the back of the lung holds more blood and less air.
+    towards_back = np.linspace(1, -1, tissues.shape[1], dtype=np.float32)[:, None]
+    np.multiply(texture, np.exp(rng.uniform(0, 1.8) * towards_back), out=texture, where=_IS_LUNG[tissues])
+    return texture
+
+
+def _sampled(values: np.ndarray, points: torch.Tensor, mode: str) -> torch.Tensor:
+    """Values that span the canvas, at points (3, X, Y, Z) in millimetres."""
+    unit = torch.empty(*points.shape[1:], 3)
+    for axis in range(3):
+        half = float(UPPER_MM[axis] - LOWER_MM[axis]) / 2
+        unit[..., 2 - axis] = (points[axis] - float(LOWER_MM[axis] + half)) / half
+    source = torch.from_numpy(values).float()[None, None]
+    return functional.grid_sample(source, unit[None], mode, "border", align_corners=False)[0, 0]
 
 
 def _inhaled(at_rest: torch.Tensor, body: Body, descent_mm: float) -> torch.Tensor:

@@ -1,19 +1,14 @@
 """From the standard trunk to one person: size, proportions, spinal curve and organs out of place."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch.nn import functional
 
 from pleura.imaging.organs import KIDNEYS, Organ
 from pleura.imaging.volume import Grid
-from pleura.simulation.body import Body
-from pleura.simulation.canvas import LOWER_MM, UPPER_MM
 from pleura.simulation.noise import smooth_noise
-
-LATTICE = (32, 28, 36)
 
 
 @dataclass(frozen=True)
@@ -28,17 +23,26 @@ class Pose:
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Pose":
         size = rng.uniform(0.58, 0.9) if rng.random() < 0.45 else rng.uniform(0.88, 1.1)
-        curve = rng.normal(0, 32) if rng.random() < 0.2 else rng.normal(0, 4)
+        curve = rng.normal(0, 36) if rng.random() < 0.25 else rng.normal(0, 4)
         scale = size * rng.lognormal((0, -0.03, 0), (0.05, 0.09, 0.08))
         return cls(
             scale, rng.normal(0, 4, 3) * rng.choice([1, 2.2], p=[0.85, 0.15]), curve, rng.uniform(0.6, 1.4)
         )
 
 
-def body_points(rng: np.random.Generator, body: Body, pose: Pose, grid: Grid) -> torch.Tensor:
-    """For each voxel of `grid`, where it lies in the standard trunk: (3, X, Y, Z) in millimetres."""
+def body_lattice(
+    rng: np.random.Generator,
+    bounds: Mapping[Organ, np.ndarray],
+    pose: Pose,
+    grid: Grid,
+    shape: tuple[int, ...],
+) -> np.ndarray:
+    """Where a lattice from the first to the last voxel of `grid` lies in the standard trunk.
+
+    Returns (3, *shape) in millimetres. `bounds` are the organs' in the standard trunk.
+    """
     knots = np.meshgrid(
-        *(np.linspace(0, n - 1, k) for n, k in zip(grid.shape, LATTICE, strict=True)), indexing="ij"
+        *(np.linspace(0, n - 1, k) for n, k in zip(grid.shape, shape, strict=True)), indexing="ij"
     )
     rotation = Rotation.from_euler("xyz", pose.degrees, degrees=True).as_matrix()
     points = grid.to_world(np.stack(knots, axis=-1)) @ rotation / pose.scale
@@ -48,14 +52,13 @@ def body_points(rng: np.random.Generator, body: Body, pose: Pose, grid: Grid) ->
         pose.irregularity * rng.normal(0, 14) * np.tanh(np.maximum(points[..., 2] + 30, 0) / 110)
     )
     for organ in (Organ.LIVER, Organ.SPLEEN, *KIDNEYS, Organ.LEFT_LUNG, Organ.RIGHT_LUNG):
-        _displace_organ(rng, points, body.bounds[organ], pose.irregularity)
-    step_mm = np.multiply(grid.shape, grid.spacing) / pose.scale / LATTICE
+        _displace_organ(rng, points, bounds[organ], pose.irregularity)
+    step_mm = np.multiply(grid.shape, grid.spacing) / pose.scale / shape
     for axis in range(3):
         for wavelength_mm, amplitude_mm in ((130, 4.0), (45, 1.2)):
-            wobble = smooth_noise(rng, LATTICE, np.maximum(wavelength_mm / step_mm, 1))
+            wobble = smooth_noise(rng, shape, np.maximum(wavelength_mm / step_mm, 1))
             points[..., axis] += pose.irregularity * amplitude_mm * wobble
-    lattice = torch.from_numpy(points.astype(np.float32)).permute(3, 0, 1, 2).contiguous()
-    return functional.interpolate(lattice[None], size=grid.shape, mode="trilinear", align_corners=True)[0]
+    return np.ascontiguousarray(np.moveaxis(points, -1, 0), np.float32)
 
 
 def _curve_spine(rng: np.random.Generator, points: np.ndarray, curve_mm: float) -> None:
@@ -73,14 +76,3 @@ def _displace_organ(rng: np.random.Generator, points: np.ndarray, bounds: np.nda
     weight = np.exp(-((offsets / reach) ** 2).sum(axis=-1, keepdims=True))
     stretch = (rng.normal(0, 0.11) + rng.normal(0, 0.1, 3)).clip(-0.35, 0.4)
     points += amount * weight * (offsets * stretch + rng.normal(0, (4, 4, 9)))
-
-
-def sample_body(values: np.ndarray, points: torch.Tensor, *, nearest: bool = False) -> torch.Tensor:
-    """Values that span the canvas, at points (3, X, Y, Z) in millimetres."""
-    unit = torch.empty(*points.shape[1:], 3)
-    for axis in range(3):
-        half = float(UPPER_MM[axis] - LOWER_MM[axis]) / 2
-        unit[..., 2 - axis] = (points[axis] - float(LOWER_MM[axis] + half)) / half
-    source = torch.from_numpy(values).float()[None, None]
-    mode = "nearest" if nearest else "bilinear"
-    return functional.grid_sample(source, unit[None], mode, "border", align_corners=False)[0, 0]

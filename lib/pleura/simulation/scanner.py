@@ -4,28 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import fft
 
 from pleura.imaging.volume import Grid
-from pleura.simulation.body import Body
 from pleura.simulation.cavity import spine_forward_mm
-from pleura.simulation.noise import resized, smooth_noise
-from pleura.simulation.pose import sample_body
-from pleura.simulation.tissues import LABEL_OF_TISSUE
-
-SUB_SLICE_MM = 2.8
+from pleura.simulation.noise import slice_noise, smooth_noise
 
 
 @dataclass(frozen=True)
-class Stack:
+class SliceStack:
     """A canonical grid whose slices, along `axis`, are each the mean of several thin ones."""
 
     grid: Grid
     axis: int
+    sub_slice_mm: float = 2.8
 
     @property
     def sub_slices(self) -> int:
-        return max(1, round(self.grid.spacing[self.axis] / SUB_SLICE_MM))
+        return max(1, round(self.grid.spacing[self.axis] / self.sub_slice_mm))
 
     @property
     def thin_grid(self) -> Grid:
@@ -40,16 +36,13 @@ class Stack:
             sum(thin.unflatten(axis, (-1, self.sub_slices)).unbind(axis), torch.zeros(())) / self.sub_slices
         )
 
-    def acquire(self, body: Body, painted: np.ndarray, points: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The noiseless magnitude image and its flat label map, from the body points of `thin_grid`."""
-        signal = self.thickened(sample_body(painted, points)).abs()
-        tissues = sample_body(body.tissues, self.thickened(points), nearest=True).byte()
-        return signal.numpy(), LABEL_OF_TISSUE[tissues.numpy()]
 
+def coil_shading(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
+    """Surface coils fade with depth and towards the ends of the field; implants and banding cut holes.
 
-def coil_shading(rng: np.random.Generator, points: torch.Tensor, shape: tuple[int, ...]) -> np.ndarray:
-    """Surface coils fade with depth and towards the ends of the field; implants and banding cut holes."""
-    x, y, z = points[:, ::4, ::4, ::4].numpy()
+    Returns the gain at a coarse lattice of body points (3, X, Y, Z).
+    """
+    x, y, z = points
     log_gain = rng.uniform(0.03, 0.28) * smooth_noise(rng, x.shape, np.divide(x.shape, rng.uniform(1, 3)))
     rim = np.hypot(x / 160, y / 120).clip(max=1.2) ** 3
     log_gain += rng.uniform(-0.15, 0.6) * rim + rng.normal(0, 0.15) * y.clip(-130, 130) / 100
@@ -63,31 +56,39 @@ def coil_shading(rng: np.random.Generator, points: torch.Tensor, shape: tuple[in
             rod = np.hypot(x - side * rng.uniform(15, 45), y - spine_forward_mm(z) + rng.uniform(25, 50))
             beyond_ends = np.maximum(np.abs(z - rng.uniform(-60, 80)) - rng.uniform(5, 110), 0)
             gain *= 1 - np.exp(-((np.hypot(rod, beyond_ends) / rng.uniform(14, 32)) ** 4))
-    return resized(gain, shape)
+    return gain
 
 
-def degrade(rng: np.random.Generator, signal: np.ndarray, axis: int) -> np.ndarray:
-    """Blur or sharpening, ghosts of moving tissue, uneven slices and noise."""
-    in_plane = [other for other in range(3) if other != axis]
-    if (draw := rng.random()) < 0.7:
-        blurred = ndimage.gaussian_filter(signal, rng.uniform(0.5, 1.0), axes=in_plane, truncate=2)
-        signal = blurred if draw < 0.3 else np.abs(signal + rng.uniform(0.3, 1.5) * (signal - blurred))
-    if rng.random() < 0.45:
-        across = in_plane[int(axis == 2)]
-        signal = signal + rng.uniform(0.02, 0.09) * np.roll(
-            signal, rng.integers(signal.shape[across]), across
+def acquired(rng: np.random.Generator, signal: np.ndarray, phase_axis: int, coarseness: float) -> np.ndarray:
+    """The magnitude image of complex slices (slices, rows, columns), with ghosts, ringing and noise.
+
+    The scanner resolves `coarseness` pixels at best. `phase_axis` is 1 or 2.
+    """
+    if rng.random() < 0.4:
+        signal = signal + np.float32(rng.uniform(0.01, 0.08)) * np.roll(
+            signal, rng.integers(signal.shape[phase_axis]), phase_axis
         )
     if rng.random() < 0.35:
         # Motion smears signal along the phase-encoding direction, over the lungs and out into the air.
-        streaks = smooth_noise(rng, signal.shape, np.where(np.arange(3) == axis, 2, rng.uniform(2, 20, 3)))
-        across = in_plane[int(rng.random() < (0.8 if axis == 2 else 0.2))]
-        signal = np.abs(signal + rng.uniform(0.03, 0.16) * signal.mean(across, keepdims=True) * (1 + streaks))
-    gains = rng.normal(1, rng.exponential(0.025), signal.shape[axis]).astype(np.float32)
-    return with_noise(rng, signal * np.expand_dims(gains, in_plane), np.exp(rng.uniform(-5.5, -3.1)))
+        streaks = 1 + slice_noise(rng, signal.shape, rng.uniform(2, 20, 2))
+        signal = (
+            signal + np.float32(rng.uniform(0.02, 0.14)) * signal.mean(phase_axis, keepdims=True) * streaks
+        )
+    gains = rng.normal(1, rng.exponential(0.025), (len(signal), 1, 1)).astype(np.float32)
+    signal = signal * gains + complex_noise(rng, signal.shape, coarseness * np.exp(rng.uniform(-5.7, -3.1)))
+    window = np.outer(*(_k_space_window(rng, count, coarseness) for count in signal.shape[1:]))
+    return np.abs(fft.ifft2(fft.fft2(signal) * window))
 
 
-def with_noise(rng: np.random.Generator, signal: np.ndarray, sigma: float) -> np.ndarray:
-    """The magnitude of a signal with complex Gaussian noise."""
+def _k_space_window(rng: np.random.Generator, count: int, coarseness: float) -> np.ndarray:
+    """Cut off sharply it rings, tapered it blurs, and raised towards its edge it sharpens."""
+    frequency = np.abs(fft.fftfreq(count)) * 2 * coarseness * rng.uniform(1, 1.3)
+    return (
+        np.exp((rng.uniform(-1.6, 0.3) - 0.7 * (coarseness - 1)) * frequency.clip(max=1) ** 2)
+        * (frequency <= 1)
+    ).astype(np.float32)
+
+
+def complex_noise(rng: np.random.Generator, shape: tuple[int, ...], sigma: float) -> np.ndarray:
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-    real, imaginary = float(sigma) * torch.randn(2, *signal.shape, generator=generator)
-    return torch.hypot(torch.from_numpy(signal) + real, imaginary).numpy()
+    return torch.complex(*float(sigma) * torch.randn(2, *shape, generator=generator)).numpy()

@@ -43,6 +43,26 @@ class Tissue(IntEnum):
     RIGHT_SINUS = auto()
 
 
+class Detail(IntEnum):
+    """Further values of a fine tissue map. Each scan decides whether a disease shows in its region."""
+
+    GUT_GAS = 64
+    LEFT_ATELECTASIS = auto()
+    RIGHT_ATELECTASIS = auto()
+    LEFT_EFFUSION = auto()
+    RIGHT_EFFUSION = auto()
+    LEFT_KIDNEY_CYST = auto()
+    RIGHT_KIDNEY_CYST = auto()
+    LIVER_LESION = auto()
+    SPLEEN_VESSEL = auto()
+
+
+# Tissue taken from a CT keeps its grey level, counted from one of these values.
+GREY_LEVELS = 64
+CT_WALL = 128
+CT_BOWEL = CT_WALL + GREY_LEVELS
+VALUE_COUNT = 256
+
 PARTS = {
     Organ.LEFT_LUNG: (Tissue.LEFT_LUNG, Tissue.LEFT_LUNG_VESSEL),
     Organ.RIGHT_LUNG: (Tissue.RIGHT_LUNG, Tissue.RIGHT_LUNG_VESSEL),
@@ -54,10 +74,22 @@ PARTS = {
 LUNG_TISSUES = (Tissue.LEFT_LUNG, Tissue.RIGHT_LUNG)
 KIDNEY_TISSUES = (Tissue.LEFT_KIDNEY, Tissue.RIGHT_KIDNEY)
 GUT = (Tissue.STOMACH, Tissue.SMALL_BOWEL, Tissue.COLON)
+WALL = (Tissue.DERMIS, Tissue.FAT, Tissue.MUSCLE, Tissue.MARROW, Tissue.CORTICAL_BONE, Tissue.CARTILAGE)
+ATELECTASES = (Detail.LEFT_ATELECTASIS, Detail.RIGHT_ATELECTASIS)
+EFFUSIONS = (Detail.LEFT_EFFUSION, Detail.RIGHT_EFFUSION)
+KIDNEY_CYSTS = (Detail.LEFT_KIDNEY_CYST, Detail.RIGHT_KIDNEY_CYST)
 UPPER_ABDOMEN = (Tissue.LIVER, Tissue.SPLEEN, Tissue.STOMACH, *KIDNEY_TISSUES)
 VISCERA = (*UPPER_ABDOMEN, *LUNG_TISSUES, *GUT, Tissue.HEART, Tissue.GALLBLADDER)
 
-LABEL_OF_TISSUE = np.full(len(Tissue), Organ.SKIN, np.uint8)
+LABEL_OF_TISSUE = np.full(VALUE_COUNT, Organ.SKIN, np.uint8)
 LABEL_OF_TISSUE[Tissue.AIR] = 0
 for _organ, _parts in PARTS.items():
     LABEL_OF_TISSUE[list(_parts)] = _organ
+
+
+def among(values: np.ndarray, *wanted: int) -> np.ndarray:
+    """Where a tissue map holds one of the wanted values."""
+    mask = values == int(wanted[0])
+    for value in wanted[1:]:
+        mask |= values == int(value)
+    return mask

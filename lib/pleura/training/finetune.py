@@ -6,44 +6,56 @@ from dataclasses import replace
 
 import numpy as np
 
+from pleura.files import shipped_model
 from pleura.segmentation.model import Model
-from pleura.training.cases import Case
+from pleura.training.cases import NextCase
+from pleura.training.edges import EdgeLoss
 from pleura.training.examples import Example, real_cases
+from pleura.training.loop import time_spans
 from pleura.training.optimisers import optimisers_for
 from pleura.training.outlines import DelineationLoss
 from pleura.training.run import Run
-from pleura.training.simulated import simulated_cases
+from pleura.training.simulated import Simulator
 from pleura.training.slices import RecognitionLoss
 
-REHEARSED_SHARE = 0.35
-DLR_SHARE = 0.08
+# The edge network learns a lab's way of tracing in far less time than ABCNet does.
+SHARES = {"dlr": 0.04, "abcnet": 0.36, "edges": 0.6}
+REHEARSED_SHARE = 0.2
 DLR_RATE = 3e-4
 ABCNET_RATE = 8e-4
-# Weights part of the way from the start keep what was learnt, and fail less on scans unlike the lab's few.
+EDGE_RATE = 1.2e-3
+# For DL-R and ABCNet. Part of the way from the start, they fail less on scans unlike the lab's few.
 KEPT_CHANGE = 0.7
 
 
 def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
-    model = copy.deepcopy(replace(start, patch_networks={}))
+    """A model without an edge stage gets the shipped model's to start from."""
+    edges = start.edges or Model.load(shipped_model("dmri")).edges
+    model = copy.deepcopy(replace(start, patch_networks={}, edges=edges))
     rng = np.random.default_rng()
-    real, simulated = (
-        real_cases(rng, examples, model.standard_median),
-        simulated_cases(rng, model.standard_median),
-    )
+    real, simulator = real_cases(rng, examples, model.standard_median), Simulator(rng, model.standard_median)
 
-    def next_case() -> Case:
-        return simulated() if rng.random() < REHEARSED_SHARE else real()
+    def rehearsing(simulated: NextCase) -> NextCase:
+        return lambda: simulated() if rng.random() < REHEARSED_SHARE else real()
 
-    recognition = RecognitionLoss(model.dlr, model.windows, next_case, rng)
+    spans = dict(time_spans({name: share for name, share in SHARES.items() if name != "edges" or edges}))
+    scans = rehearsing(simulator.scans())
+    optimisers = optimisers_for(model.dlr, DLR_RATE, pretrained=model.dlr.backbone)
     run.stage(
-        "dlr",
-        (0, DLR_SHARE),
-        model.dlr,
-        recognition,
-        optimisers_for(model.dlr, DLR_RATE, pretrained=model.dlr.backbone),
+        "dlr", spans["dlr"], model.dlr, RecognitionLoss(model.dlr, model.windows, scans, rng), optimisers
     )
-    delineation = DelineationLoss(model.abcnet, next_case, rng)
-    run.stage("abcnet", (DLR_SHARE, 1), model.abcnet, delineation, optimisers_for(model.abcnet, ABCNET_RATE))
+    optimisers = optimisers_for(model.abcnet, ABCNET_RATE)
+    run.stage("abcnet", spans["abcnet"], model.abcnet, DelineationLoss(model.abcnet, scans, rng), optimisers)
+    if model.edges:
+        network = model.edges.network
+        optimisers = optimisers_for(network, EDGE_RATE, pretrained=network.backbone)
+        run.stage(
+            "edges",
+            spans["edges"],
+            network,
+            EdgeLoss(network, rehearsing(simulator.slabs()), rng),
+            optimisers,
+        )
     for tuned, first in ((model.dlr, start.dlr), (model.abcnet, start.abcnet)):
         for weight, before in zip(tuned.state_dict().values(), first.state_dict().values(), strict=True):
             if weight.is_floating_point():

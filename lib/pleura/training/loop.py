@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import torch
@@ -38,6 +39,12 @@ class Progress:
     seconds: float = 0.0
     fraction: float = 0.0
     loss: float = 0.0  # a running mean
+
+
+def time_spans(shares: Mapping[str, float]) -> list[tuple[str, tuple[float, float]]]:
+    """Each stage's start and end, as fractions of a run that the stages share in these proportions."""
+    ends = [0.0, *(end / sum(shares.values()) for end in accumulate(shares.values()))]
+    return list(zip(shares, pairwise(ends), strict=True))
 
 
 def fit(

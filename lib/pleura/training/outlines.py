@@ -7,7 +7,15 @@ from pleura.networks.abcnet import ABCNet
 from pleura.networks.runtime import channels_last, device, fast_precision
 from pleura.training.cases import NextCase
 from pleura.training.losses import context_loss, outline_losses
-from pleura.training.samples import Sample, deformed, draw_sample, with_carried_mask, with_clicks, with_edit
+from pleura.training.samples import (
+    Sample,
+    deformed,
+    draw_sample,
+    with_carried_mask,
+    with_clicks,
+    with_corrected_slices,
+    with_edit,
+)
 
 UNGUIDED_PER_BATCH = 5
 CONTEXT_WEIGHT = 0.5
@@ -16,8 +24,8 @@ CONTEXT_WEIGHT = 0.5
 class DelineationLoss:
     """Draws a batch and returns ABCNet's loss on it.
 
-    One crop of each batch is guided: by a carried mask, by an edit, or by clicks on the worst answer that
-    the network gave in the batch before, so that it learns to correct its own kind of mistake.
+    One crop of each batch is guided: by a carried mask, by an edit, or by clicks or corrected slices on the
+    worst answer that the network gave in the batch before, so that it learns to mend its own kind of mistake.
     """
 
     def __init__(self, network: ABCNet, next_case: NextCase, rng: np.random.Generator) -> None:
@@ -46,6 +54,6 @@ class DelineationLoss:
 
     def _guided(self) -> Sample:
         draw = self._rng.random()
-        if self._worst and draw < 0.45:
-            return with_clicks(self._rng, *self._worst)
-        return (with_edit if draw < 0.68 else with_carried_mask)(self._rng, self._draw())
+        if self._worst and draw < 0.55:
+            return (with_clicks if draw < 0.3 else with_corrected_slices)(self._rng, *self._worst)
+        return (with_edit if draw < 0.72 else with_carried_mask)(self._rng, self._draw())

@@ -40,7 +40,7 @@ def train_paper(start: Model, examples: Sequence[Example], run: Run, *, reflecti
         raise PleuraError(
             f"Reflections are made of 0 (axial), 1 (coronal) and 2 (sagittal), not '{reflections}'."
         )
-    model = copy.deepcopy(replace(start, patch_networks={}))
+    model = copy.deepcopy(replace(start, patch_networks={}, edges=None))
     rng = np.random.default_rng()
     recognition = RecognitionLoss(
         model.dlr, model.windows, real_cases(rng, examples, model.standard_median), rng

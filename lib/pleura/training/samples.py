@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
-from pleura.segmentation.crops import CROP_SHAPE, Crop, guidance
+from pleura.segmentation.crops import CLICK_STRENGTH, CROP_SHAPE, Crop, guidance
 from pleura.segmentation.resampling import resample_nearest
 from pleura.simulation.noise import smooth_noise
 from pleura.training.cases import Case
@@ -125,6 +125,19 @@ def with_clicks(rng: np.random.Generator, sample: Sample, shown: torch.Tensor) -
             marks[tuple(click)] = True
             depth[Box(click, click + 1).enlarged(9).slices] = 0
     return replace(sample, guide=guidance(shown, marks & truth, marks & ~truth))
+
+
+def with_corrected_slices(rng: np.random.Generator, sample: Sample, shown: torch.Tensor) -> Sample:
+    """Guided by a faulty mask that is marked as right on a few slices, or within a lasso on one."""
+    axis, truth = int(rng.integers(3)), sample.target > 0.5
+    planes = np.arange(CROP_SHAPE[axis]) + rng.integers(CROP_SHAPE[axis])
+    thickness, lasso = rng.integers(1, 5), rng.random() < 0.3
+    period = CROP_SHAPE[axis] if lasso else thickness * rng.integers(3, 9)
+    certain = np.expand_dims(planes % period < thickness, [other for other in range(3) if other != axis])
+    certain = torch.from_numpy(certain & (smooth_noise(rng, CROP_SHAPE, 24) > 0 if lasso else True))
+    return replace(
+        sample, guide=guidance(shown).where(~certain, (1 + CLICK_STRENGTH) * guidance(truth.float()))
+    )
 
 
 def with_edit(rng: np.random.Generator, sample: Sample) -> Sample:

@@ -60,23 +60,24 @@ def pretrain(
     output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
     minutes: Annotated[
         float, typer.Option(min=0.01, help="Training time, shared between the networks.")
-    ] = 130,
+    ] = 400,
     leave_out: Annotated[list[str] | None, typer.Option(help="A case to keep for testing.")] = None,
+    start: Annotated[Path | None, typer.Option(help="A model folder to go on from.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="With --start, a network to train: dlr, abcnet, clicks, edges or confidence."),
+    ] = None,
 ) -> None:
     """Train a model from simulated scans alone, as the shipped one was. Run it again to resume.
 
-    Downloads ImageNet weights for DL-R's backbone.
+    Downloads ImageNet weights for the backbones of DL-R and the edge network.
 
     Example: pleura pretrain anatomy -o my-model --leave-out mesh50_male
     """
-    from pleura.simulation.sources import read_sources
-    from pleura.training import ranks
-    from pleura.training.pretrain import initial_model, pretrain
+    from pleura.training import pretrain as pretraining
     from pleura.training.run import Run
 
-    sources = [source for source in read_sources(anatomy) if source.name not in (leave_out or [])]
-    model = initial_model()
     with training_progress() as show:
-        pretrain(model, sources, Run(minutes, output / "checkpoints", show))
-    ranks.from_leader(lambda: model.save(output))
+        run = Run(minutes, output / "checkpoints", show)
+        pretraining.pretrain(anatomy, output, run, leave_out=leave_out or (), start=start, only=only or ())
     print(f"Wrote {output}")

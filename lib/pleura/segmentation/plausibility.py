@@ -1,0 +1,121 @@
+"""Checks that a scan is an MRI of a trunk, and that what was found in it makes anatomical sense."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pleura.imaging.boxes import Box
+from pleura.imaging.label import Label
+from pleura.imaging.organs import INNER_ORGANS, KIDNEYS, LUNGS, Organ
+from pleura.imaging.volume import Volume
+from pleura.segmentation.recognition import SliceBoxes, merge
+
+NO_TRUNK = "The image does not look like an MRI of a trunk, or the voxel size in its header is wrong."
+DOUBTFUL = "Most outlines are doubtful: check that this is an MRI of a trunk, and its orientation."
+CT = "The image has the values of a CT, not of an MRI."
+WRONG_SIDES = (
+    "The liver and the spleen have changed sides: the header mirrors the image, or this is situs inversus."
+)
+UPSIDE_DOWN = "The lungs lie below the abdomen: check the orientation in the header."
+BACK_TO_FRONT = "The kidneys lie at the front: check the orientation in the header."
+# From a small infant to a very large adult.
+TRUNK_DEPTH_MM = (75, 450)
+VOLUME_ML = {
+    **dict.fromkeys(LUNGS, (45, 5500)),
+    **dict.fromkeys(KIDNEYS, (10, 600)),
+    Organ.LIVER: (100, 5000),
+    Organ.SPLEEN: (8, 3000),
+}
+# Air is -1000 in a CT, and a magnitude image is never negative.
+CT_AIR_BELOW = -800
+# The liver and the spleen must lie this part of the trunk's width apart to tell the sides.
+SIDES_APART = 0.1
+DOUBTFUL_BELOW = 0.72
+
+
+def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[SliceBoxes]) -> tuple[str, ...]:
+    """Why no organ of this scan is to be trusted. `found` are DL-R's boxes by class, if it ran."""
+    if _has_ct_values(image.array):
+        return (CT,)
+    boxes = {organ: box for organ in label.traced if (box := Box.around(label.mask(organ)))}
+    if found and (merge(found[0]) is None or Organ.SKIN not in boxes or len(boxes) < 2):
+        return (NO_TRUNK,)
+    problems = [
+        _wrong_size(boxes, scan),
+        NO_TRUNK if _lungs_are_bright(scan, label) else "",
+        WRONG_SIDES if found and _sides_are_swapped(found, boxes) else "",
+        _wrong_way_round(boxes),
+    ]
+    return tuple(filter(None, problems))
+
+
+def mostly_doubtful(confidence: Mapping[Organ, float]) -> tuple[str, ...]:
+    """Where most organs fail, one that looks right is probably so by chance."""
+    inner = [value for organ, value in confidence.items() if organ in INNER_ORGANS]
+    return (DOUBTFUL,) if len(inner) >= 3 and np.median(inner) < DOUBTFUL_BELOW else ()
+
+
+def organ_problems(organ: Organ, label: Label) -> tuple[str, ...]:
+    """Whether an organ is too large for any person or, if wholly in view, too small."""
+    if organ not in INNER_ORGANS or (box := Box.around(mask := label.mask(organ))) is None:
+        return ()
+    volume_ml, (least, most) = np.count_nonzero(mask) * label.grid.voxel_ml, VOLUME_ML[organ]
+    whole = (box.lower > 0).all() and (box.upper < label.grid.shape).all()
+    if volume_ml > most or (whole and volume_ml < least):
+        return (f"Its volume of {volume_ml:.0f} mL is outside the usual {least} to {most} mL.",)
+    return ()
+
+
+def _has_ct_values(array: np.ndarray) -> bool:
+    sample = array[::4, ::4, ::4]
+    return bool((sample < CT_AIR_BELOW).mean() > 0.02 and (np.abs(sample) < 150).mean() > 0.05)
+
+
+def _wrong_size(boxes: Mapping[Organ, Box], scan: Volume) -> str:
+    if (trunk := boxes.get(Organ.SKIN)) is None:
+        return ""
+    depth_mm = trunk.size[1] * scan.grid.spacing[1]
+    # A few coronal slices do not span the trunk.
+    cut = trunk.lower[1] == 0 and trunk.upper[1] == scan.grid.shape[1]
+    if depth_mm > TRUNK_DEPTH_MM[1] or (depth_mm < TRUNK_DEPTH_MM[0] and not cut):
+        return f"The trunk is {depth_mm:.0f} mm deep: check the voxel size in the header."
+    return ""
+
+
+def _lungs_are_bright(scan: Volume, label: Label) -> bool:
+    values, flat = scan.array[:, ::2, ::2], label.flat.array[:, ::2, ::2]
+    lungs, rest = values[np.isin(flat, LUNGS)], values[flat == Organ.SKIN.value]
+    # The darkest quarter, since much of a lung may have collapsed.
+    return bool(lungs.size and rest.size and np.quantile(lungs, 0.25) > np.median(rest))
+
+
+def _sides_are_swapped(found: Sequence[SliceBoxes], boxes: Mapping[Organ, Box]) -> bool:
+    """DL-R reads sagittal slices, so unlike ABCNet it finds an organ on whichever side it lies."""
+    trunk, liver, spleen = (merge(found[index]) for index in (0, -2, -1))
+    if trunk and liver and spleen:
+        return bool(spleen.centre[0] - liver.centre[0] > SIDES_APART * trunk.size[0])
+    # In half a body, the one kidney shares its slices with the organ of the other side.
+    for organ, kidney, other_side in (
+        (liver, KIDNEYS[0], (KIDNEYS[1], LUNGS[1])),
+        (spleen, KIDNEYS[1], (KIDNEYS[0], LUNGS[0])),
+    ):
+        if organ and kidney in boxes and not set(other_side) & set(boxes):
+            return bool(
+                organ.lower[0] < boxes[kidney].lower[0] + 1 and boxes[kidney].upper[0] - 1 < organ.upper[0]
+            )
+    return False
+
+
+def _wrong_way_round(boxes: Mapping[Organ, Box]) -> str:
+    def middle(organs: Sequence[Organ], axis: int) -> float:
+        places = [boxes[organ].centre[axis] for organ in organs if organ in boxes]
+        return float(np.mean(places)) if places else np.nan
+
+    if middle(LUNGS, 2) < middle((*KIDNEYS, Organ.LIVER), 2):
+        return UPSIDE_DOWN
+    if (
+        Organ.SKIN in boxes
+        and middle(KIDNEYS, 1) > middle([Organ.SKIN], 1) + 0.12 * boxes[Organ.SKIN].size[1]
+    ):
+        return BACK_TO_FRONT
+    return ""
