@@ -16,7 +16,8 @@ _FIRST_SPREADS = (1.0, 1.0)
 # Another hospital mostly shifts the odds, through its images and its prevalence, and seldom scales them.
 _LOCAL_SPREADS = (0.5, 2.0)
 # The shares of absent films that may raise an alert, and of present films that may be called absent.
-FALSE_ALERT_SHARE, MISSED_SHARE = 0.07, 0.05
+# The second is strict because other hospitals' present films are often milder than the calibration films.
+FALSE_ALERT_SHARE, MISSED_SHARE = 0.07, 0.02
 _MAX_DOUBT_EDGE = 0.45
 
 
