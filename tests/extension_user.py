@@ -1,6 +1,7 @@
 """Someone at our extension's panel. Masks are read from the scene by Slicer's own export, not by our code."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import slicer
@@ -10,7 +11,14 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
 from stock_plugin import segment_mask, volume_of
-from toy_body import SAGITTAL
+from toy_body import CANONICAL, SAGITTAL
+
+
+def block(*ranges):
+    """A mask on the toy body's own grid, from ranges along x, y and z of its canonical one."""
+    mask = np.zeros(CANONICAL.shape, bool)
+    mask[tuple(slice(*ends) for ends in ranges)] = True
+    return Volume(mask, CANONICAL.affine).on(SAGITTAL).array
 
 
 class User:
@@ -28,15 +36,21 @@ class User:
     def click(self, button, *, wait=True):
         """Returns the status line."""
         self.panel.tick()
+        self.turn_to(button)
         assert button.visible and button.enabled, button.text
         QtTest.QTest.mouseClick(button.real, QtCore.Qt.LeftButton)
         self.actions += 1
         return self.settle() if wait else None
 
-    def press(self, key):
+    def turn_to(self, widget):
+        """Choose the tab that holds it, if any."""
+
+    def press(self, *keys):
+        """All keys at once, without waiting for the panel between them."""
         self.app.window.setFocus()
-        self.app.press(key)
-        self.actions += 1
+        for key in keys:
+            self.app.press(key)
+            self.actions += 1
         return self.settle()
 
     def wait_until(self, condition):
@@ -59,7 +73,51 @@ class User:
 class Annotator(User):
     def __init__(self, app, grid=SAGITTAL):
         super().__init__(app, "PleuraCycle")
-        self.controls, self.grid = self.panel.subject, grid
+        from PleuraLib import watching
+
+        controls, self.grid = self.panel.subject, grid
+        self.phases, self.corrections, self.approval = (
+            controls.phases,
+            controls.corrections,
+            controls.approval,
+        )
+        self.editor = controls.editor.widget
+        # What is on screen counts as seen only in `linger`, however slowly the test runs.
+        self._seconds = 0.0
+        app.patch.setattr(watching, "time", SimpleNamespace(monotonic=lambda: self._seconds))
+
+    def turn_to(self, widget):
+        tabs = self.panel.tabs.real
+        for index in range(tabs.count()):
+            if tabs.widget(index).isAncestorOf(widget.real) and index != tabs.currentIndex():
+                assert tabs.isTabEnabled(index)
+                tabs.setCurrentIndex(index)
+                self.actions += 1
+
+    def linger(self, seconds):
+        self.panel.tick()
+        while seconds > 0:
+            self._seconds += min(seconds, 0.25)
+            seconds -= 0.25
+            self.panel.tick()
+
+    def scroll(self, slices, view="Yellow", seconds=0.2):
+        """Through these slices of the toy body's canonical grid: x if sagittal, y if coronal."""
+        for index in slices:
+            self.app.views[view].GetSliceNode().JumpSliceByOffsetting(*CANONICAL.to_world([index] * 3))
+            self.linger(seconds)
+
+    def see(self, *phases):
+        """Look at these phases, or the one on screen, in the montage."""
+        sequences, montage = self.cycle.sequences, self.phases.montage
+        shown = sequences.index
+        montage.open()
+        for phase in phases or [shown]:
+            sequences.go_to(phase)
+            self.linger(1)
+        montage.close()
+        sequences.go_to(shown)
+        self.app.activate()
 
     @property
     def cycle(self):
@@ -67,15 +125,16 @@ class Annotator(User):
 
     @property
     def worklist(self):
-        return [self.panel.worklist.item(row).text() for row in range(self.panel.worklist.count)]
+        return [self.panel.worklist.list.item(row).text() for row in range(self.panel.worklist.list.count)]
 
     @property
     def strip(self):
-        return [button.toolTip for button in self.controls.strip.buttons if button.visible]
+        return [button.toolTip for button in self.phases.strip.buttons if not button.isHidden()]
 
     def open(self, subject="cycle"):
         """By a double click."""
-        worklist = self.panel.worklist.real
+        self.turn_to(self.panel.worklist.list)
+        worklist = self.panel.worklist.list.real
         item = worklist.item([line.partition(":")[0] for line in self.worklist].index(subject))
         worklist.scrollToItem(item)
         where = worklist.visualItemRect(item).center()
@@ -85,11 +144,11 @@ class Annotator(User):
         return self.settle()
 
     def go_to(self, phase):
-        self.click(self.controls.strip.buttons[phase])
+        self.click(self.phases.strip.buttons[phase])
 
     def paint(self, segment, mask, mode="Add", *, wait=True):
         """One stroke of the Segment Editor."""
-        grid, editor = self.cycle.current.grid, self.controls.editor.widget
+        grid, editor = self.cycle.current.grid, self.editor
         voxels = Volume(mask, self.grid.affine).on(volume_of(self.cycle.sequences.volume).grid).array
         editor.setCurrentSegmentID(segment)
         editor.setActiveEffectByName("Paint")
@@ -98,9 +157,9 @@ class Annotator(User):
         if wait:
             self.settle()
 
-    def mask(self, name):
+    def mask(self, name, node=None):
         sequences = self.cycle.sequences
-        return segment_mask(sequences.segmentation, name, sequences.volume).on(self.grid).array
+        return segment_mask(node or sequences.segmentation, name, sequences.volume).on(self.grid).array
 
     def label(self):
         """The phase on screen. No two organs may overlap."""

@@ -8,8 +8,10 @@ import numpy as np
 from PleuraLib.cycle import Cycle
 from PleuraLib.drafts import Drafts
 from PleuraLib.drawing import Drawing
-from PleuraLib.files import read_drawing, read_volume
+from PleuraLib.files import drawing_file, read_drawing, read_volume
 from PleuraLib.grid import Grid, voxels_of
+from PleuraLib.montage import lay_out
+from PleuraLib.organs import SEGMENTS
 from PleuraLib.phase import Origin, Phase, Work
 from PleuraLib.segments import BINARY_LABELMAP
 from PleuraLib.sequences import Sequences
@@ -40,7 +42,7 @@ def measure(scene, folder):
     volume = read_volume(image_file, ".nii.gz")
     grid = Grid.of(volume)
     work = Work(read_drawing(label_file, grid), Origin.STORED)
-    phases = [Phase(str(index), index, grid, "image", work) for index in range(PHASES)]
+    phases = [Phase(str(index), index, grid, "image", work, work.drawing) for index in range(PHASES)]
     sequences = Sequences(scene, "child", [volume] * PHASES)
     cycle = Cycle("child", phases, sequences, Server("unused", "benchmark"), Drafts(folder, "benchmark"))
 
@@ -54,12 +56,23 @@ def measure(scene, folder):
         cycle.phases[1].work = Work(Drawing.blank(grid.shape), Origin.STORED)
         cycle.put(cycle.phases[1], Work(read_drawing(label_file, grid), Origin.PROPAGATED))
 
+    def montage():
+        laid_out = lay_out(grid, [work.drawing], SEGMENTS, (1300, 900), 0)
+        laid_out.picture(sequences.voxels(0), (0, 1000), work.drawing, SEGMENTS)
+
+    def surfaces():
+        sequences.segmentation.RemoveClosedSurfaceRepresentation()
+        sequences.segmentation.CreateClosedSurfaceRepresentation()
+
     report("load one phase's image", lambda: read_volume(image_file, ".nii.gz"))
     report(f"look for edits in {PHASES} phases (20 times a second)", cycle.sync)
     report("take in a stroke and save the draft", stroke)
+    report("undo a stroke", cycle.undo)
     report("take in a propagated phase and save its draft", arrival)
-    report("pack a phase for the server", lambda: cycle.file_of(cycle.current))
+    report("pack a phase for the server", lambda: drawing_file(cycle.current.drawing, grid))
     report("go to the next phase, without rendering", lambda: sequences.go_to(sequences.index + 1))
+    report("draw one phase's montage, 1300 by 900 pixels", montage)
+    report("make one phase's 3D surfaces", surfaces)
 
 
 def main(scratch: Path) -> None:

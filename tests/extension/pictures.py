@@ -76,12 +76,19 @@ def draw_cycle_panel(app, folder, name, cycle):
         user.open(name)
         for organ in Organ:
             user.paint(organ.key, cycle[0][1].mask(organ), "Set")
+        user.see()
         user.press("Ctrl+Return")
         user.press("P")
         user.go_to(3)
         user.paint("liver", cycle[3][1].mask(Organ.LIVER), "Set")
+        user.see(1)
+        user.press("Z", "Y")
     shown = sagittal(volume_of(user.cycle.sequences.volume), user.label(), Organ.RIGHT_KIDNEY, 520)
     save("cycle-panel.png", grabbed(app.window), shown)
+    app.window.resize(1500, 800)
+    user.press("Shift+L", "L")
+    user.linger(0)
+    save("montage.png", ImageQt.fromqpixmap(user.phases.montage.widget.real.grab()).convert("RGB"))
     user.module.cleanup()
 
 
@@ -90,7 +97,7 @@ def draw_xray_panel(app, folder):
     user = User(app, "PleuraXray")
     with in_thread(CxrApp("", folder, QUIET)) as address:
         user.connect(address)
-        user.press("B")
+        user.press("1")
         user.press("S")
     save("xray-panel.png", grabbed(app.window), Image.open(film).convert("RGB").resize((360, 360)))
     user.module.cleanup()

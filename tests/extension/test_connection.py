@@ -18,12 +18,13 @@ def test_logins(server, newcomer, stored, tmp_path):
     assert "Enter your name" in user.connect(server.address, " ")
     assert user.connect(server.address) == "This server needs a password."
     assert user.connect(server.address, password="wrong") == "The name or password is wrong."
-    assert not user.panel.worklist.visible
+    assert not user.panel.worklist.list.visible
     assert user.connect(f" {server.address.removeprefix('http://')}/ ", password=PASSWORD) == ""
     assert not user.panel.password.text and PASSWORD not in (tmp_path / "settings.ini").read_text()
 
     user.open()
-    user.controls.review.checked = True
+    user.see()
+    user.approval.review.checked = True
     users.add("second", PASSWORD, Role.ANNOTATOR)
     users.remove("first")
     assert "Your login has expired" in user.press("Ctrl+Return")
@@ -40,7 +41,7 @@ def test_the_worklist_puts_finished_subjects_last_and_names_bad_files(studies, s
         server.client.submit(phase)
     newcomer.connect(server.address)
     assert newcomer.worklist[-1] == "folder: 2 of 2 phases done"
-    assert "broken.nii.gz" in newcomer.panel.problems.text
+    assert "broken.nii.gz" in newcomer.panel.worklist.problems.text
 
 
 def test_a_proxy_in_the_environment_sees_nothing(server, newcomer, monkeypatch):
@@ -56,6 +57,7 @@ def test_a_proxy_in_the_environment_sees_nothing(server, newcomer, monkeypatch):
 def test_training_shows_its_progress_and_verdict(minutes, verdict, studies, newcomer, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(toy_trainer.__file__).parent), prepend=os.pathsep)
     monkeypatch.setattr(trainer, "train", toy_trainer.train)
+    monkeypatch.setattr("PleuraLib.training._POLL_SECONDS", 0.05)
     user, panel = newcomer, newcomer.panel
     with toy_server(studies, train_minutes=minutes) as server:
         user.connect(server.address)

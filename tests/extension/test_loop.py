@@ -27,12 +27,14 @@ def states(label):
 def test_correct_one_phase_and_get_the_cycle(user, server, stored):
     assert user.strip == ["predicted", *["empty"] * 4] and user.shows(TRUTH)
     user.paint("liver", LIVER_ROW, "Remove")
-    assert user.press("P") == "Propagated to phases 1, 2, 3, 4."
+    added = "Skin: +1892 mL on 56 slices. 6 organs: +444 mL on 44 slices."
+    assert user.press("P") == f"Propagated to phases 1, 2, 3, 4. {added}"
     assert user.strip == ["edited", *["predicted"] * 4]
     assert stored("cycle_ph00") is None
 
     user.press("PgDown")
     assert user.shows(edited())
+    user.see(0, 1)
     assert user.press("Ctrl+Shift+Return") == "Submitted phases 0, 1. Accepted phases 2, 3, 4 unseen."
     labels = [stored(f"cycle_ph{index:02}") for index in range(5)]
     assert all(same(label.label, edited()) and label.version.author == "first" for label in labels)
@@ -43,6 +45,8 @@ def test_correct_one_phase_and_get_the_cycle(user, server, stored):
 
     assert "none was changed" in user.press("P")
     user.go_to(3)
+    assert "Look at those first" in user.press("Ctrl+Return")
+    user.see()
     assert user.press("Ctrl+Return") == "Submitted phase 3."
     assert states(stored("cycle_ph03")) == {State.ACCEPTED}
     user.open()
@@ -52,7 +56,7 @@ def test_correct_one_phase_and_get_the_cycle(user, server, stored):
 def test_a_subject_is_two_sequences_in_the_sagittal_view(user, app):
     sequences = user.cycle.sequences
     for index in (3, 0, 4):
-        user.controls.slider.value = index
+        user.phases.slider.value = index
         assert np.array_equal(volume_of(sequences.volume).on(SAGITTAL).array, toy_image(index).array)
     counts = [node.GetNumberOfDataNodes() for node in slicer.util.getNodesByClass("vtkMRMLSequenceNode")]
     assert counts == [5, 5]
@@ -66,7 +70,7 @@ def test_a_subject_is_two_sequences_in_the_sagittal_view(user, app):
     display = sequences.segmentation.GetDisplayNode()
     assert not display.GetSegmentVisibility2DFill("skin") and display.GetSegmentVisibility2DFill("liver")
 
-    user.click(user.panel.close_button)
+    user.click(user.panel.worklist.close_button)
     kinds = ("Sequence", "SequenceBrowser", "Volume", "Segmentation", "Markups")
     assert not [node for kind in kinds for node in slicer.util.getNodesByClass(f"vtkMRML{kind}Node")]
 
@@ -88,7 +92,7 @@ def test_oblique_scans_of_either_handedness_come_back_voxel_for_voxel(
     assert same(stored("oblique_ph00").label, edited()) and same(stored("oblique_ph01").label, edited())
 
     newcomer.press("O")
-    corners = grid.to_index(newcomer.controls.pointing.boxes.corners("liver"))
+    corners = grid.to_index(newcomer.panel.bench.subject.pointing.boxes.corners("liver"))
     liver = np.argwhere(TRUTH.mask(Organ.LIVER))
     assert np.allclose([corners.min(0), corners.max(0)], [liver.min(0) - 0.5, liver.max(0) + 0.5], atol=0.01)
 
@@ -101,46 +105,39 @@ def test_a_stroke_spares_the_skin_and_takes_voxels_from_a_neighbour(user):
         assert np.array_equal(user.mask(painted.key), TRUTH.mask(painted) | stroke)
         assert np.array_equal(user.mask(other.key), TRUTH.mask(other) & ~stroke)
         assert user.strip[0] == "edited"
-        user.controls.editor.widget.undo()
-        user.settle()
+        user.press("Z")
         assert user.shows(TRUTH) and user.strip[0] == "predicted"
-
-
-def test_the_editors_undo_never_reaches_another_phase(user):
-    user.paint("liver", LIVER_ROW, "Remove")
-    user.press("P")
-    user.go_to(1)
-    user.controls.editor.widget.undo()
-    user.go_to(0)
-    assert user.shows(edited())
 
 
 def test_propagation_spares_edited_and_approved_phases_and_can_be_undone(user):
     user.press("P")
     user.go_to(1)
+    user.see()
     user.press("Ctrl+Return")
     user.go_to(2)
     user.paint("liver", LIVER_ROW, "Remove")
     user.go_to(3)
     user.paint("liver", LIVER_ROWS, "Remove")
-    assert user.press("P") == "Propagated to phases 0, 4."
+    assert user.press("P") == "Propagated to phases 0, 4. Liver: -8.6 mL on 6 slices."
     for phase, label in ((1, TRUTH), (2, edited()), (3, edited(rows=3)), (4, edited(rows=3))):
         user.go_to(phase)
         assert user.shows(label)
     assert "stays" in (user.go_to(2), user.press("M"))[1]
 
-    user.go_to(0)
-    user.paint("liver", LIVER_ROW, "Remove")
-    assert user.press("U") == "Undid propagation. Kept your later work on phase 0."
-    assert user.shows(edited())
+    assert user.press("U") == "Undid the propagation in phase 4. Liver: +8.6 mL on 6 slices."
+    assert user.cycle.current.index == 4 and user.shows(TRUTH)
+    user.press("Y")
+    user.see()
+    user.press("Ctrl+Return")
+    assert user.press("U").endswith("Kept phase 4, approved since.")
     user.go_to(4)
-    assert user.shows(TRUTH)
+    assert user.shows(edited(rows=3)) and user.strip[4] == "approved"
 
 
 def test_the_window_lives_during_propagation_and_a_stroke_made_meanwhile_stays(user, server):
     gate = threading.Semaphore(1)
     server.model.hold = gate.acquire
-    user.click(user.controls.propagate_button, wait=False)
+    user.click(user.corrections.propagate_button, wait=False)
     user.wait_until(lambda: user.strip[1] == "predicted" and user.panel.progress.value == 25)
     user.cycle.sequences.go_to(2)
     user.paint("liver", LIVER_ROW, wait=False)
@@ -160,8 +157,9 @@ def test_stored_tracings_are_completed_not_replaced(server, newcomer, stored):
     server.client.submit("cycle_ph00", lungs, person="second")
     newcomer.connect(server.address)
     newcomer.open()
-    assert newcomer.strip[0] == "partial" and "Untraced: skin, left kidney" in newcomer.controls.remarks.text
+    assert newcomer.strip[0] == "partial" and "Untraced: skin, left kidney" in newcomer.phases.remarks.text
     newcomer.press("M")
+    newcomer.see()
     newcomer.press("Ctrl+Return")
     label = stored("cycle_ph00")
     assert same(label.label.only(frozenset(LUNGS)), lungs) and not label.label.untraced
@@ -169,17 +167,17 @@ def test_stored_tracings_are_completed_not_replaced(server, newcomer, stored):
 
 
 def test_clicks_and_a_dragged_box(user):
-    pointing, voxel = user.controls.pointing, np.argwhere(LIVER_ROW)[3]
-    user.controls.editor.widget.setCurrentSegmentID("liver")
+    pointing, voxel = user.panel.bench.subject.pointing, np.argwhere(LIVER_ROW)[3]
+    user.editor.setCurrentSegmentID("liver")
     for key, side, is_liver in (
         ("Shift+C", "outside", False),
         ("C", "inside", True),
         ("Shift+C", "outside", False),
     ):
         user.press(key)
-        assert user.controls.click_buttons[side].checked
+        assert user.corrections.click_buttons[side].checked
         pointing.clicks.lists[side].AddControlPointWorld(SAGITTAL.to_world(voxel))
-        user.settle()
+        assert user.settle() == f"Liver: {'+' if is_liver else '-'}0.096 mL on 1 slice."
         assert user.mask("liver")[tuple(voxel)] == is_liver
         assert user.mask("liver").sum() == TRUTH.mask(Organ.LIVER).sum() - (not is_liver)
     pointing.clicks.lists["outside"].AddControlPointWorld(999, 0, 0)
@@ -190,7 +188,7 @@ def test_clicks_and_a_dragged_box(user):
     assert pointing.clicks.side is None and len(pointing.boxes.rois) == 7 and not roi.GetLocked()
     assert not user.shows(TRUTH)
     roi.SetSize(*np.multiply(roi.GetSize(), 1.2))
-    user.wait_until(lambda: user.cycle.undo_title == "redoing the liver")
+    user.wait_until(lambda: user.corrections.undo_button.toolTip == "Undo the box around the liver (Z)")
     assert user.shows(TRUTH)
     user.press("U")
     assert not user.mask("liver")[tuple(voxel)]
@@ -199,22 +197,22 @@ def test_clicks_and_a_dragged_box(user):
 
 
 def test_an_absent_organ_and_an_unreadable_region_reach_the_server(user, stored):
-    user.controls.editor.widget.setCurrentSegmentID("spleen")
-    user.click(user.controls.absent_button)
-    assert user.controls.absent_button.checked and not user.mask("spleen_absent").any()
-    user.click(user.controls.unreadable_button)
-    assert user.controls.editor.organ == "unreadable" and user.controls.editor.widget.activeEffect()
+    user.editor.setCurrentSegmentID("spleen")
+    user.click(user.corrections.absent_button)
+    assert user.corrections.absent_button.checked and not user.mask("spleen_absent").any()
+    user.click(user.corrections.unreadable_button)
+    assert user.panel.subject.editor.organ == "unreadable" and user.editor.activeEffect()
     user.paint("unreadable", LIVER_ROWS)
     user.press("P")
     user.go_to(1)
-    assert "Absent: spleen" in user.controls.remarks.text
+    assert "Absent: spleen" in user.phases.remarks.text
     user.press("Ctrl+Shift+Return")
     for label in (stored("cycle_ph00").label, stored("cycle_ph01").label):
         assert label.absent == {Organ.SPLEEN} and np.array_equal(label.unreadable, LIVER_ROWS)
         assert np.array_equal(label.mask(Organ.LIVER), TRUTH.mask(Organ.LIVER))
 
     user.paint("spleen", TRUTH.mask(Organ.SPLEEN))
-    assert user.shows(TRUTH) and not user.controls.absent_button.checked
+    assert user.shows(TRUTH) and not user.corrections.absent_button.checked
 
 
 def test_one_key_goes_to_the_outlier_and_then_to_the_least_confident(studies, server, newcomer, monkeypatch):
@@ -233,9 +231,9 @@ def test_one_key_goes_to_the_outlier_and_then_to_the_least_confident(studies, se
     user.go_to(0)
 
     assert user.press("D") == "Check the right lung."
-    assert user.cycle.current.index == 2 and "outlier" in user.controls.remarks.text
+    assert user.cycle.current.index == 2 and "outlier" in user.phases.remarks.text
     assert user.press("D") == "Check the left kidney (confidence 0.60)."
-    assert (user.cycle.current.index, user.controls.editor.widget.currentSegmentID()) == (4, "left_kidney")
+    assert (user.cycle.current.index, user.editor.currentSegmentID()) == (4, "left_kidney")
     assert user.app.views["Yellow"].GetSliceNode().GetSliceToRAS().GetElement(0, 3) == pytest.approx(point[0])
 
 
@@ -257,8 +255,11 @@ def test_eight_phases_take_under_a_quarter_of_the_stock_plugins_actions(
     user.actions = 0
     user.open("ours")
     user.press("P")
-    user.press("L")
-    user.wait_until(lambda: all(phase.seen for phase in user.cycle.phases))
+    user.press("Shift+L")
+    assert user.cycle.sequences.is_playing
+    for _ in range(8):
+        user.cycle.sequences.browser.SelectNextItem()
+        user.linger(1)
     user.press("Ctrl+Shift+Return")
     assert user.actions + len(user.app.questions) == 4
     for name in ("a_stock", "ours"):

@@ -91,3 +91,48 @@ def test_breathing_is_no_outlier_but_a_lost_lobe_is(phases, sharpness):
             volumes = 400 + 40 * breath
             volumes[phase] *= 0.75
             assert worst_outlier(list(volumes)) == phase
+
+
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.permutations(range(3)), st.tuples(*[st.sampled_from([-1, 1])] * 3))
+def test_the_montage_is_the_same_however_the_image_is_stored(order, steps):
+    from PleuraLib.drawing import Drawing
+    from PleuraLib.grid import Grid
+    from PleuraLib.montage import lay_out
+
+    def montage(voxels, index_to_ras):
+        grid = Grid(voxels.shape, index_to_ras[:, [2, 1, 0, 3]])
+        drawing = Drawing.blank(voxels.shape).redrawn({"liver": voxels > 200})
+        laid_out = lay_out(grid, [drawing], ["liver"], (200, 150), 0)
+        return laid_out.picture(voxels, (0, 255), drawing, ["liver"]), grid.to_ras(laid_out.voxel_at(0, 0))
+
+    voxels, affine = np.random.default_rng(0).integers(0, 256, (4, 7, 9)), np.diag([6.0, 2, 2, 1])
+    turning = np.eye(4)[:, [*order, 3]] * [*steps, 1]
+    turning[list(order), 3] = (np.array(voxels.shape)[list(order)] - 1) * (np.array(steps) < 0)
+    stored = voxels.transpose(order)[:: steps[0], :: steps[1], :: steps[2]]
+    picture, corner = montage(stored, affine @ turning)
+    assert np.array_equal(picture, montage(voxels, affine)[0]) and picture.shape <= (150, 200, 3)
+    # The rightmost slice comes first, with the front on the left and the head at the top.
+    assert np.allclose(corner, [18, 12, 16])
+
+
+def test_a_change_names_the_organ_that_it_is_about_and_the_models_flags_last_until_a_correction():
+    from PleuraLib.changes import Change, describe
+    from PleuraLib.drawing import Drawing
+    from PleuraLib.grid import Grid
+    from PleuraLib.phase import Origin, Phase, Work
+    from PleuraLib.proposals import remarks
+
+    grid = Grid((20, 10, 10), np.diag([5.0, 5, 10, 1]))
+    slices, rows, _ = np.indices(grid.shape)
+    neighbours = {
+        organ: (rows == 0) & (slices == n) for n, organ in enumerate(["spleen", "left_lung", "right_lung"])
+    }
+    before = Drawing.blank(grid.shape).redrawn({"liver": (rows == 1) & (slices < 16), **neighbours})
+    after = before.with_masks({"liver": (rows == 0) & (slices < 3)})
+    told = "Liver: +7.5 mL and -40 mL on 16 slices. 3 other organs: -7.5 mL on 3 slices."
+    assert describe([Change(before, after, grid)]) == told
+
+    work = Work(before, Origin.SEGMENTED, {"liver": 0.9}, flags={"liver": ["in two pieces"]})
+    assert "In two pieces: liver." in remarks(Phase("id", 0, grid, "", work, before))
+    assert "In two pieces: liver." not in remarks(Phase("id", 0, grid, "", work.edited(after), before))

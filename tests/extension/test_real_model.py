@@ -20,10 +20,11 @@ def test_the_loop_on_a_simulated_child(child, newcomer, tmp_path):
         assert user.open("child").startswith("Segmented phase 0.")
         for organ in Organ:
             user.paint(organ.key, truths[0].mask(organ), "Set")
-        assert user.press("P") == "Propagated to phase 1."
+        assert user.press("P").startswith("Propagated to phase 1. Skin: +")
         assert user.press("D").startswith("Check the")
         user.go_to(1)
         carried = user.label()
+        user.see(0, 1)
         assert user.press("Ctrl+Shift+Return") == "Submitted phases 0, 1."
 
     studies = Studies(folder)

@@ -3,6 +3,7 @@ import pytest
 import slicer
 
 from cxr_films import chest, write_png
+from desktop_slicer import desktop_slicer
 from extension_user import User
 from live_server import in_thread
 from pleura.server.cxr.app import CxrApp
@@ -27,30 +28,30 @@ def reader(app):
 def test_answers_come_only_after_the_readers_own(reader, address, app):
     panel, layers = reader.panel, app.views["Green"].GetSliceCompositeNode()
     reader.connect(address, "first")
-    film = panel.reading.film
-    assert layers.GetBackgroundVolumeID() == film.volume.GetID()
+    film, volume = panel.reading.film, panel.reading.volume
+    assert layers.GetBackgroundVolumeID() == volume.GetID()
     # The drawn cloud is in the patient's right lung, and RAS runs to the right.
-    across = volume_of(film.volume).canonical().array[:, 0]
+    across = volume_of(volume).canonical().array[:, 0]
     assert across[125:155, 100:200].mean() > 1.5 * across[45:75, 100:200].mean()
-    for key in "SGO":
+    for key in "SCO":
         reader.press(key)
     assert not panel.answers.visible and film.answers is None and layers.GetForegroundVolumeID() is None
 
-    reader.press("L")
-    assert reader.press("R") == "Recorded: right." and not panel.answers.visible
+    reader.press("2")
+    assert reader.press("3") == "Changed from left to right." and not panel.answers.visible
     reader.press("S")
     assert panel.answers.visible and "first: right" in panel.verdicts.text
     assert sum(bar.value for bar in panel.bars.values()) == pytest.approx(100, abs=2)
-    reader.press("B")
+    reader.press("1")
     assert film.read == "right"
 
-    reader.press("G")
+    reader.press("C")
     overlay = app.scene.GetNodeByID(layers.GetForegroundVolumeID())
     bounds = np.zeros((2, 6))
-    film.volume.GetRASBounds(bounds[0])
+    volume.GetRASBounds(bounds[0])
     overlay.GetRASBounds(bounds[1])
     assert np.allclose(*bounds, atol=0.01)
-    reader.press("G")
+    reader.press("C")
     assert layers.GetForegroundVolumeID() is None
 
     reader.connect(address, "second")
@@ -62,12 +63,49 @@ def test_a_skipped_film_comes_again(reader, address):
     skipped = reader.panel.reading.film.id
     reader.press("N")
     assert reader.panel.reading.film.id != skipped
-    reader.press("A")
+    reader.press("4")
     reader.press("N")
     assert reader.panel.reading.film.id == skipped
-    reader.press("E")
+    reader.press("5")
     assert reader.press("N") == "You have read every film."
 
 
 def test_the_wrong_kind_of_server_is_named(reader, server):
     assert "which this module cannot work with" in reader.connect(server.address)
+
+
+def test_keys_wait_their_turn_and_never_count_for_another_film(reader, address, app):
+    reading = reader.panel.reading
+    reader.connect(address)
+    first = reading.film
+    reader.press("R", "B", "F", "G")
+    assert first.read is None
+    reader.press("2", "3", "N")
+    second = reading.film
+    assert first.read == "right" and second is not first
+
+    assert reader.press("P") == "You read this film as right." and reading.film is first
+    assert reader.press("P") == "There is no earlier film."
+    assert "the film was not on screen yet" in reader.press("1", "N", "4", "N")
+    assert (first.read, second.read) == ("bilateral", None) and reading.film is second
+    assert reader.panel.title.text == "Films left to read: 1."
+    assert reader.press("4", "N") == "You have read every film."
+    reader.press("P")
+    assert reading.film.read == "absent"
+    assert app.window.close() and not app.questions
+
+
+def test_the_patients_right_is_on_the_left_and_marked_whatever_slicers_setting(address, tmp_path):
+    with desktop_slicer(tmp_path, patient_right_is_screen_left=False) as app:
+        reader = User(app, "PleuraXray")
+        reader.connect(address)
+        to_view = np.linalg.inv(
+            slicer.util.arrayFromVTKMatrix(app.views["Green"].GetSliceNode().GetXYToRAS())
+        )
+        [markers] = slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
+        points = slicer.util.arrayFromMarkupsControlPoints(markers)
+        reader.module.cleanup()
+    assert [markers.GetNthControlPointLabel(index) for index in range(2)] == ["R", "L"]
+    (right_x, top, depth), (left_x, *_) = points @ to_view[:3, :3].T + to_view[:3, 3]
+    assert points[0, 0] > points[1, 0] and 0 < right_x < 240 < left_x < 480
+    assert 240 < top < 480 and abs(depth) < 0.5

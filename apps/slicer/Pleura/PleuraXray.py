@@ -18,8 +18,8 @@ class PleuraXray(ScriptedLoadableModule):
         parent.dependencies = ["Volumes"]
         parent.contributors = ["The Pleura project"]
         parent.helpText = (
-            "Read each film with one key: B bilateral, L left, R right, A absent, E equivocal. "
-            "Then N fetches the next film, or S shows the model's and other readers' answers."
+            "Read each film with one key: 1 bilateral, 2 left, 3 right, 4 absent, 5 equivocal. "
+            "Then N fetches the next film, P goes back, and S shows the model's and other readers' answers."
         )
         parent.acknowledgementText = "A research tool, not a medical device."
 

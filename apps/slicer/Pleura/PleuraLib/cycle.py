@@ -3,45 +3,36 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from PleuraLib.changes import Change
 from PleuraLib.drafts import Drafts
 from PleuraLib.drawing import Drawing
-from PleuraLib.files import drawing_file
+from PleuraLib.history import Entry, History, Step
 from PleuraLib.organs import spoken
 from PleuraLib.phase import Phase, Work
+from PleuraLib.seen import Mark
+from PleuraLib.segments import Scratch
 from PleuraLib.sequences import Sequences
 from PleuraLib.server import Server
 
-_UNDO_STEPS = 10
-
-
-class Change(NamedTuple):
-    phase: Phase
-    before: Work
-    after: Work
-    was_seen: bool
-
-
-class Step(NamedTuple):
-    """One action of the model or the panel. Strokes are undone in the Segment Editor."""
-
-    title: str
-    changes: list[Change]
-
 
 class Cycle:
+    """`last_action` is the latest step other than a stroke, whose changes the annotator can have shown."""
+
     def __init__(
         self, subject: str, phases: list[Phase], sequences: Sequences, server: Server, drafts: Drafts
     ) -> None:
         self.subject, self.phases, self.sequences, self.server = subject, phases, sequences, server
+        self.history = History()
+        self.last_action: Step | None = None
         self._drafts = drafts
         self._undrafted: dict[Phase, str] = {}
-        self._steps: deque[Step] = deque(maxlen=_UNDO_STEPS)
+        self._seen_since_draft: set[Phase] = set()
         # The (phase index, organ) pairs that the jump to the most doubtful has been to.
         self.visited: set[tuple[int, str]] = set()
         for phase in phases:
-            sequences.show(phase.index, phase.drawing)
+            sequences.show(phase.index, phase.drawing, phase.scratch)
 
     @property
     def current(self) -> Phase:
@@ -56,39 +47,46 @@ class Cycle:
         """Why some work is in memory only; empty if all is on disk."""
         return next(iter(self._undrafted.values()), "")
 
-    @property
-    def undo_title(self) -> str:
-        return self._steps[-1].title if self._steps else ""
-
     def sync(self) -> None:
-        """Take in what the annotator has painted."""
+        """Take in what the annotator has painted, as one step."""
         for phase in self.phases:
-            drawing = self.sequences.edits(phase.index, phase.drawing)
-            if drawing is not None and drawing != phase.drawing:
-                phase.work, phase.seen = phase.work.edited(drawing), True
-                self.save_draft(phase)
+            if edits := self.sequences.edits(phase.index, phase.drawing):
+                drawing, scratch = edits
+                if drawing != phase.drawing or scratch != phase.scratch:
+                    step = Step("the stroke", is_correction=True)
+                    work = phase.work if drawing == phase.drawing else phase.work.edited(drawing)
+                    self._replace(phase, work, scratch, step, by_hand=True)
+                    self.history.add(step)
+                    self.save_draft(phase)
 
-    def note_shown(self) -> None:
-        phase = self.current
-        if not phase.seen:
-            phase.seen = True
+    def note_seen(self, phase: Phase, marks: Sequence[Mark]) -> None:
+        """The draft is saved when an organ becomes seen, and by `save_seen`; not at every slice."""
+        before = phase.seen_organs
+        phase.seen = phase.seen.with_marks(marks)
+        if phase.seen_organs != before:
+            self.save_draft(phase)
+        elif marks:
+            self._seen_since_draft.add(phase)
+
+    def save_seen(self) -> None:
+        for phase in list(self._seen_since_draft):
             self.save_draft(phase)
 
     def put(self, phase: Phase, work: Work, step: Step | None = None) -> None:
         """Replace a phase's work; with `step`, so that it can be undone."""
-        if step is not None:
-            if not step.changes:
-                self._steps.append(step)
-            step.changes.append(Change(phase, phase.work, work, phase.seen))
-        if work.drawing != phase.drawing:
-            self.sequences.show(phase.index, work.drawing)
-            phase.seen = False
-            self.visited = {visit for visit in self.visited if visit[0] != phase.index}
-        phase.work = work
+        self._show(phase, work, phase.scratch, step or Step(""))
+        if step:
+            self.history.add(step)
+            self.last_action = step
         self.save_draft(phase)
 
-    def edit(self, phase: Phase, drawing: Drawing, title: str) -> None:
-        self.put(phase, phase.work.edited(drawing), Step(title, []))
+    def edit(self, phase: Phase, drawing: Drawing, title: str) -> str:
+        """A correction that is no stroke. Returns what it changed."""
+        if drawing == phase.drawing:
+            return "Nothing was changed."
+        step = Step(title, is_correction=True)
+        self.put(phase, phase.work.edited(drawing), step)
+        return step.told("")
 
     def is_still(self, phase: Phase, work: Work) -> bool:
         """Whether the annotator has left the phase alone while the server worked on it."""
@@ -96,29 +94,20 @@ class Cycle:
         return phase.work is work
 
     def undo(self) -> str:
-        """Phases that were edited or approved after the step stay as they are."""
-        if not self._steps:
-            return "There is nothing to undo."
-        step, kept = self._steps.pop(), []
-        for change in step.changes:
-            if self.is_still(change.phase, change.after):
-                self.put(change.phase, change.before)
-                change.phase.seen = change.was_seen
-                self.save_draft(change.phase)
-            else:
-                kept.append(change.phase)
-        return f"Undid {step.title}." + (f" Kept your later work on {listed(kept)}." if kept else "")
+        return self._reverse(self.history.done, self.history.undone, "Undid") or "There is nothing to undo."
 
-    def mark_absent(self, organ: str, absent: bool) -> None:
+    def redo(self) -> str:
+        return self._reverse(self.history.undone, self.history.done, "Redid") or "There is nothing to redo."
+
+    def mark_absent(self, organ: str, absent: bool) -> str:
         """In the phase on screen; propagation carries it to the others."""
         self.sync()
-        title = f"marking the {spoken(organ)} {'absent' if absent else 'present'}"
-        self.edit(self.current, self.current.drawing.with_absence(organ, absent), title)
-
-    def file_of(self, phase: Phase) -> bytes:
-        return drawing_file(phase.drawing, phase.grid)
+        what = f"the {spoken(organ)} {'absent' if absent else 'present'}"
+        changed = self.edit(self.current, self.current.drawing.with_absence(organ, absent), f"marking {what}")
+        return f"Marked {what}. {changed}".strip()
 
     def save_draft(self, phase: Phase) -> None:
+        self._seen_since_draft.discard(phase)
         try:
             self._drafts.update(self.subject, phase)
         except OSError as error:
@@ -126,7 +115,44 @@ class Cycle:
         else:
             self._undrafted.pop(phase, None)
 
+    def _reverse(self, source: deque[Step], target: deque[Step], verb: str) -> str | None:
+        """Take back the last step of `source`, and add the step that would restore it to `target`."""
+        self.sync()
+        if not source:
+            return None
+        step, kept = source.pop(), []
+        inverse = Step(step.title, step.is_correction)
+        for entry in reversed(step.entries):
+            phase, work = entry.phase, entry.work_to_restore()
+            if work is None:
+                kept.append(phase)
+                continue
+            self._show(phase, work, entry.scratch, inverse)
+            phase.seen = phase.seen.with_marks(entry.seen.marks)
+            self.save_draft(phase)
+        if not inverse.entries:
+            return f"Kept {listed(kept)}, approved since {step.title}."
+        target.append(inverse)
+        self.last_action = inverse
+        phases = list(inverse.changes) or [inverse.entries[0].phase]
+        # Or the annotator would not see what happened.
+        if self.current not in phases:
+            self.sequences.go_to(min(phase.index for phase in phases))
+        told = inverse.told(f"{verb} {step.title} in {listed(phases)}.")
+        return f"{told} Kept {listed(kept)}, approved since." if kept else told
 
-def listed(phases: list[Phase]) -> str:
+    def _show(self, phase: Phase, work: Work, scratch: Scratch, step: Step) -> None:
+        if work.drawing != phase.drawing or scratch != phase.scratch:
+            self.sequences.show(phase.index, work.drawing, scratch)
+            self.visited = {visit for visit in self.visited if visit[0] != phase.index}
+        self._replace(phase, work, scratch, step, by_hand=False)
+
+    def _replace(self, phase: Phase, work: Work, scratch: Scratch, step: Step, *, by_hand: bool) -> None:
+        change = Change(phase.drawing, work.drawing, phase.grid)
+        step.entries.append(Entry(phase, phase.work, work, change, phase.seen, phase.scratch, phase.version))
+        phase.work, phase.scratch, phase.seen = work, scratch, phase.seen.after(change, by_hand=by_hand)
+
+
+def listed(phases: Sequence[Phase]) -> str:
     numbers = ", ".join(str(index) for index in sorted(phase.index for phase in phases))
     return f"phase {numbers}" if len(phases) == 1 else f"phases {numbers}"

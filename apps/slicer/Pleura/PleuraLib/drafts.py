@@ -8,13 +8,14 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from PleuraLib.drawing import Drawing
 from PleuraLib.phase import Origin, Phase, Work
 from PleuraLib.problem import Problem
+from PleuraLib.seen import Seen
 
 
 class Draft(NamedTuple):
@@ -22,7 +23,7 @@ class Draft(NamedTuple):
 
     work: Work
     version: int
-    seen: bool
+    seen: Seen
 
 
 def digest(content: bytes) -> str:
@@ -50,10 +51,11 @@ class Drafts:
         record = {
             "origin": work.origin.value,
             "version": phase.version,
-            "seen": phase.seen,
+            "seen_slices": phase.seen.marks,
             "absent": sorted(work.drawing.absent),
             "confidence": dict(work.confidence),
             "equivocal": sorted(work.equivocal),
+            "flags": dict(work.flags),
             "voxels": base64.b64encode(zlib.compress(work.drawing.voxels.tobytes(), 1)).decode(),
         }
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -81,9 +83,9 @@ class Drafts:
             voxels = np.frombuffer(zlib.decompress(base64.b64decode(record["voxels"])), np.uint8)
             drawing = Drawing(voxels.reshape(phase.grid.shape), frozenset(record["absent"]))
             origin, equivocal = Origin(record["origin"]), frozenset(record["equivocal"])
-            work = Work(drawing, origin, record["confidence"], equivocal)
-            return Draft(work, record["version"], record["seen"])
-        except (ValueError, KeyError, zlib.error) as error:
+            work = Work(drawing, origin, record["confidence"], equivocal, record.get("flags", {}))
+            return Draft(work, record["version"], _seen(record, work))
+        except (ValueError, KeyError, TypeError, zlib.error) as error:
             raise self._set_aside(path, ".damaged", f"{phase.name}: your draft is damaged") from error
 
     def _set_aside(self, path: Path, suffix: str, reason: str) -> Problem:
@@ -94,3 +96,10 @@ class Drafts:
 
     def _path(self, subject: str, phase: Phase) -> Path:
         return self._subject_folder(subject) / f"{digest(phase.id.encode())}-{phase.image_digest}.json"
+
+
+def _seen(record: dict[str, Any], work: Work) -> Seen:
+    """A draft of version 0.1.0 says only that its phase was on screen. A proposal needs more than that."""
+    if "seen_slices" in record:
+        return Seen().with_marks(record["seen_slices"])
+    return Seen.all_of(work.drawing) if record["seen"] and work.is_annotators else Seen()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,26 @@ from PleuraLib.organs import INNER_ORGANS, ORGANS, SEGMENTS, SKIN, UNREADABLE
 _INNER_BITS, _SKIN_BIT, _UNREADABLE_BIT = 7, 8, 16
 LAYER_BITS = {SKIN: _SKIN_BIT, **dict.fromkeys(INNER_ORGANS, _INNER_BITS), UNREADABLE: _UNREADABLE_BIT}
 VALUES = {SKIN: _SKIN_BIT, UNREADABLE: _UNREADABLE_BIT} | {o: ORGANS.index(o) + 1 for o in INNER_ORGANS}
+
+# For each axis of an array, the indices of the slices that hold part of a mask.
+Slices = tuple[frozenset[int], ...]
+
+
+def mask_in(voxels: np.ndarray, segment: str) -> np.ndarray:
+    """`voxels` are a drawing's, or any part of them."""
+    return voxels & LAYER_BITS[segment] == VALUES[segment]
+
+
+def slices_of(mask: np.ndarray) -> Slices:
+    plane = mask.any(axis=0)
+    along = (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))
+    return tuple(frozenset(np.flatnonzero(filled).tolist()) for filled in along)
+
+
+class _Summary(NamedTuple):
+    voxels: int
+    slices: Slices
+    digest: bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +50,26 @@ class Drawing:
         return cls(np.zeros(shape, np.uint8))
 
     def __eq__(self, other: object) -> bool:
-        return (
+        return self is other or (
             isinstance(other, Drawing)
             and self.absent == other.absent
             and np.array_equal(self.voxels, other.voxels)
         )
 
     def mask(self, segment: str) -> np.ndarray:
-        return self.voxels & LAYER_BITS[segment] == VALUES[segment]
+        return mask_in(self.voxels, segment)
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        return {segment: int(np.count_nonzero(self.mask(segment))) for segment in SEGMENTS}
+        return {segment: summary.voxels for segment, summary in self._summaries.items()}
+
+    @cached_property
+    def slices(self) -> dict[str, Slices]:
+        return {segment: summary.slices for segment, summary in self._summaries.items()}
+
+    @cached_property
+    def traced(self) -> tuple[str, ...]:
+        return tuple(organ for organ in ORGANS if self.counts[organ])
 
     @cached_property
     def untraced(self) -> tuple[str, ...]:
@@ -62,13 +92,30 @@ class Drawing:
             voxels |= masks[segment] * np.uint8(VALUES[segment])
         return Drawing(voxels, frozenset(o for o in self.absent if o not in masks or not masks[o].any()))
 
+    def with_masks(self, masks: Mapping[str, np.ndarray]) -> Drawing:
+        """With some segments replaced."""
+        return self.redrawn({key: masks[key] if key in masks else self.mask(key) for key in SEGMENTS})
+
+    def taking(self, organs: Sequence[str], other: Drawing) -> Drawing:
+        """With these organs as `other` has them: traced, untraced or absent."""
+        voxels = self.with_masks({organ: other.mask(organ) for organ in organs}).voxels
+        return Drawing(voxels, self.absent.difference(organs) | other.absent.intersection(organs))
+
     def with_absence(self, organ: str, absent: bool) -> Drawing:
         if not absent:
             return Drawing(self.voxels, self.absent - {organ})
         voxels = self.voxels - self.mask(organ) * np.uint8(VALUES[organ])
         return Drawing(voxels, self.absent | {organ})
 
-    def differs_in(self, other: Drawing, organ: str) -> bool:
-        return self.counts[organ] != other.counts[organ] or not np.array_equal(
-            self.mask(organ), other.mask(organ)
-        )
+    def differs_in(self, other: Drawing, segment: str) -> bool:
+        return self is not other and self._summaries[segment].digest != other._summaries[segment].digest
+
+    @cached_property
+    def _summaries(self) -> dict[str, _Summary]:
+        """One pass over each mask answers the questions that the panel asks at every tick."""
+        summaries = {}
+        for segment in SEGMENTS:
+            mask = self.mask(segment)
+            digest = hashlib.sha256(np.packbits(mask).tobytes()).digest()
+            summaries[segment] = _Summary(int(np.count_nonzero(mask)), slices_of(mask), digest)
+        return summaries

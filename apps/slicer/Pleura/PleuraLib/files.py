@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from PleuraLib.grid import Grid
 from PleuraLib.organs import ORGANS, SEGMENTS
 from PleuraLib.problem import Problem
 from PleuraLib.segments import ABSENT_SUFFIX, masks_in, segmentation_of, segments_in
+
+_leftovers: set[Path] = set()
 
 
 def read_volume(content: bytes, extension: str) -> Any:
@@ -51,8 +54,26 @@ def drawing_file(drawing: Drawing, grid: Grid) -> bytes:
 
 @contextmanager
 def scratch_file(extension: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="pleura-") as folder:
-        yield Path(folder, f"file{extension}")
+    with scratch_folder() as folder:
+        yield folder / f"file{extension}"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="pleura-"))
+    try:
+        yield folder
+    finally:
+        _leftovers.add(folder)
+        remove_leftovers()
+
+
+def remove_leftovers() -> None:
+    """On Windows a virus scanner may hold a new file for a while. Its folder is then removed later."""
+    for folder in list(_leftovers):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            _leftovers.discard(folder)
 
 
 @contextmanager

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 import slicer
 import vtk
 from vtk.util import numpy_support
+
+# Voxels at least this much longer than wide belong to a stack of slices.
+_LEAST_SLICE_THICKNESS_RATIO = 1.5
 
 
 def voxels_of(image: Any) -> np.ndarray:
@@ -43,7 +49,40 @@ class Grid:
 
     @property
     def centre(self) -> np.ndarray:
-        return (self.ijk_to_ras @ [*(np.array(self.shape[::-1]) - 1) / 2, 1])[:3]
+        return self.to_ras((np.array(self.shape) - 1) / 2)
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        """In millimetres, along the array's axes."""
+        return np.linalg.norm(self.ijk_to_ras[:3, 2::-1], axis=0)
+
+    @cached_property
+    def anatomical_axes(self) -> list[tuple[int, int]]:
+        """The array's axis, and the step along it, that runs to the left, to the back and to the feet."""
+        directions = self.ijk_to_ras[:3, 2::-1] / self.spacing
+        order = max(permutations(range(3)), key=lambda axes: np.abs(directions[range(3), axes]).sum())
+        return [(axis, -1 if directions[row, axis] > 0 else 1) for row, axis in enumerate(order)]
+
+    @cached_property
+    def slice_axis(self) -> int:
+        """The array's axis along which the scan's slices are stacked; sagittal if the voxels do not tell."""
+        is_stack = self.spacing.max() >= _LEAST_SLICE_THICKNESS_RATIO * np.median(self.spacing)
+        return int(self.spacing.argmax()) if is_stack else self.anatomical_axes[0][0]
+
+    def to_ras(self, indices: np.ndarray) -> np.ndarray:
+        """From indices of the array, along the last axis."""
+        return indices[..., ::-1] @ self.ijk_to_ras[:3, :3].T + self.ijk_to_ras[:3, 3]
+
+    def corners(self, slices: Sequence[Collection[int]]) -> np.ndarray:
+        """In RAS: the eight corner voxels of the box around the given slices of each axis."""
+        return self.to_ras(np.array(list(product(*((min(along), max(along)) for along in slices)))))
+
+    def box_around(self, points: np.ndarray, margin_mm: float) -> tuple[slice, ...]:
+        """The part of the array that holds these RAS points, with a margin."""
+        indices = np.linalg.solve(self.ijk_to_ras[:3, :3], (points - self.ijk_to_ras[:3, 3]).T)[::-1]
+        margin = np.floor(margin_mm / self.spacing + 1e-6)
+        start, stop = np.rint(indices.min(axis=1)) - margin, np.rint(indices.max(axis=1)) + margin + 1
+        return tuple(slice(max(int(first), 0), max(int(last), 0)) for first, last in zip(start, stop))
 
     @property
     def axes(self) -> np.ndarray:

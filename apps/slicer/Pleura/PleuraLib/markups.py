@@ -26,9 +26,9 @@ class Clicks:
         self._selection = nodes.scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
         self.lists = {side: nodes.add(_POINT_LIST, f"Pleura {side}") for side in _CLICK_COLOURS}
         for side, points in self.lists.items():
-            points.CreateDefaultDisplayNodes()
-            points.GetDisplayNode().SetSelectedColor(*_CLICK_COLOURS[side])
-            points.GetDisplayNode().SetPointLabelsVisibility(False)
+            display = nodes.display_of(points)
+            display.SetSelectedColor(*_CLICK_COLOURS[side])
+            display.SetPointLabelsVisibility(False)
 
     @property
     def side(self) -> str | None:
@@ -102,8 +102,7 @@ class Boxes:
 
     def _new_roi(self, organ: str) -> Any:
         roi = self._nodes.add("vtkMRMLMarkupsROINode", organ)
-        roi.CreateDefaultDisplayNodes()
-        display = roi.GetDisplayNode()
+        display = self._nodes.display_of(roi)
         display.SetSelectedColor(*colour_fractions(organ))
         display.SetFillVisibility(False)
         display.SetPropertiesLabelVisibility(False)

@@ -9,11 +9,22 @@ class Nodes:
     def __init__(self, scene: Any) -> None:
         self.scene = scene
         self._nodes: list[Any] = []
+        self._displays: list[Any] = []
 
     def add(self, kind: str, name: str) -> Any:
+        """Saving the scene leaves the node out, so that no patient's image reaches this computer's disk."""
         node = self.scene.AddNewNodeByClass(kind, name)
+        node.SetSaveWithScene(False)
         self._nodes.append(node)
         return node
+
+    def display_of(self, node: Any) -> Any:
+        """Gives one of the nodes its display node."""
+        node.CreateDefaultDisplayNodes()
+        display = node.GetDisplayNode()
+        display.SetSaveWithScene(False)
+        self._displays.append(display)
+        return display
 
     @property
     def are_intact(self) -> bool:
@@ -21,8 +32,8 @@ class Nodes:
         return all(node.GetScene() is not None for node in self._nodes)
 
     def remove(self) -> None:
-        """Slicer removes a node's display and storage nodes with it."""
-        for node in reversed(self._nodes):
+        for node in [*reversed(self._nodes), *self._displays]:
             if self.scene.IsNodePresent(node):
                 self.scene.RemoveNode(node)
         self._nodes.clear()
+        self._displays.clear()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from PleuraLib.cycle import Cycle, listed
@@ -15,8 +13,7 @@ from PleuraLib.phase import Origin, Phase, Status, Work
 from PleuraLib.problem import Problem
 from PleuraLib.sequences import Sequences
 from PleuraLib.server import Server, route
-
-Progress = Callable[[int, int], None]
+from PleuraLib.tasks import Progress, in_thread
 
 
 async def open_subject(
@@ -63,10 +60,11 @@ def conflict_sentence(phase: Phase, record: dict[str, Any]) -> str:
 
 async def _phase(server: Server, record: dict[str, Any], index: int, volume: Any) -> Phase:
     grid = Grid.of(volume)
-    image_digest = await asyncio.to_thread(digest, voxels_of(volume.GetImageData()).tobytes())
-    phase = Phase(record["id"], index, grid, image_digest, Work(Drawing.blank(grid.shape), Origin.STORED))
+    image_digest = await in_thread(digest, voxels_of(volume.GetImageData()).tobytes())
+    blank = Drawing.blank(grid.shape)
+    phase = Phase(record["id"], index, grid, image_digest, Work(blank, Origin.STORED), blank)
     phase.work, stored = await stored_work(server, phase, record)
-    phase.version, phase.states = stored["version"], stored["states"]
+    phase.note_stored(phase.drawing, stored)
     return phase
 
 

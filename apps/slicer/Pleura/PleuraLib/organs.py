@@ -25,3 +25,9 @@ def colour_fractions(segment: str) -> list[float]:
 
 def spoken(organ: str) -> str:
     return organ.replace("_", " ")
+
+
+def in_words(organs: list[str]) -> str:
+    """Such as `the skin, liver and spleen`."""
+    *first, last = map(spoken, organs)
+    return f"the {', '.join(first)} and {last}" if first else f"the {last}"

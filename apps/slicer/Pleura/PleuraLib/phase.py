@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
 from PleuraLib.drawing import Drawing
 from PleuraLib.grid import Grid
+from PleuraLib.seen import SHARE_TO_SEE, Seen
+from PleuraLib.segments import Scratch
 
 # The server's states for which a person vouches.
 _CHECKED = frozenset({"absent", "accepted", "edited", "reviewed"})
@@ -36,12 +38,17 @@ class Status(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    """A drawing and where it came from. `unedited` is the work that the annotator's edits began from."""
+    """A drawing and where it came from.
+
+    `flags` holds the model's reasons to distrust an organ, and counts while the organ has a `confidence`.
+    `unedited` is the work that the annotator's edits began from.
+    """
 
     drawing: Drawing
     origin: Origin
     confidence: Mapping[str, float] = field(default_factory=dict)
     equivocal: frozenset[str] = frozenset()
+    flags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unedited: Work | None = None
 
     def edited(self, drawing: Drawing) -> Work:
@@ -50,7 +57,8 @@ class Work:
         if drawing == start.drawing:
             return start
         confidence = {o: c for o, c in start.confidence.items() if not drawing.differs_in(start.drawing, o)}
-        return Work(drawing, Origin.EDITED, confidence, start.equivocal.intersection(confidence), start)
+        equivocal = start.equivocal.intersection(confidence)
+        return Work(drawing, Origin.EDITED, confidence, equivocal, start.flags, start)
 
     def having(self, origin: Origin) -> Work:
         return replace(self, origin=origin, unedited=None)
@@ -67,16 +75,18 @@ class Work:
 
 @dataclass(eq=False)
 class Phase:
-    """`version` and `states` are the stored label's. `seen`: the present drawing has been on screen."""
+    """`stored` is the drawing of the server's label, and `version` and `states` are that label's."""
 
     id: str
     index: int
     grid: Grid
     image_digest: str
     work: Work
+    stored: Drawing
     version: int = 0
     states: Mapping[str, str] = field(default_factory=dict)
-    seen: bool = False
+    seen: Seen = field(default_factory=Seen)
+    scratch: Scratch = ()
     conflict: str = ""
     # Organ -> two opposite corners in RAS; None until DL-R has been asked.
     boxes: dict[str, Any] | None = None
@@ -92,6 +102,26 @@ class Phase:
     @property
     def checked(self) -> frozenset[str]:
         return frozenset(organ for organ, state in self.states.items() if state in _CHECKED)
+
+    @property
+    def seen_counts(self) -> dict[str, tuple[int, int]]:
+        """For each traced organ: how many of its slices have been seen, and how many it has."""
+        return {o: self.seen.count(self.drawing, o, self.grid.slice_axis) for o in self.drawing.traced}
+
+    @property
+    def seen_organs(self) -> list[str]:
+        return [organ for organ, (seen, total) in self.seen_counts.items() if seen / total >= SHARE_TO_SEE]
+
+    @property
+    def unseen(self) -> list[str]:
+        """The organs that approval would store as unseen. One that is checked on the server needs no look."""
+        vouched = {organ for organ in self.checked if not self.drawing.differs_in(self.stored, organ)}
+        vouched.update(self.seen_organs)
+        return [organ for organ in self.drawing.traced if organ not in vouched]
+
+    def note_stored(self, drawing: Drawing, record: Mapping[str, Any]) -> None:
+        """The server has this drawing, with the `version` and `states` of `record`."""
+        self.stored, self.version, self.states = drawing, record["version"], record["states"]
 
     @property
     def status(self) -> Status:

@@ -66,5 +66,5 @@ class PracticeServer(Server):
             "image": Reply({}, self._image),
             "doubt": Reply({"point": self._grid.centre.tolist()}),
         }
-        prediction = {"confidence": dict.fromkeys(ORGANS, 0.9), "equivocal": [], "boxes": {}}
+        prediction = {"confidence": dict.fromkeys(ORGANS, 0.9), "equivocal": [], "flags": {}, "boxes": {}}
         return replies.get(action, Reply(prediction, self._label))

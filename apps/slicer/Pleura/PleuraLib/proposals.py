@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from PleuraLib.cycle import Cycle, Step, listed
-from PleuraLib.files import read_drawing
+from PleuraLib.cycle import Cycle, listed
+from PleuraLib.files import drawing_file, read_drawing
+from PleuraLib.history import Step
+from PleuraLib.jobs import Proposal, run_job
 from PleuraLib.lung_volumes import lung_curves
-from PleuraLib.opening import Progress
 from PleuraLib.organs import ORGANS, spoken
 from PleuraLib.phase import Origin, Phase, Status, Work
 from PleuraLib.problem import Problem
-from PleuraLib.server import Reply, route
-from PleuraLib.tasks import let_window_breathe
-
-_POLL_SECONDS = 0.1
+from PleuraLib.server import route
+from PleuraLib.tasks import Progress
 
 Point = Sequence[float]
 
@@ -25,19 +22,19 @@ Point = Sequence[float]
 async def segment(cycle: Cycle, progress: Progress) -> str:
     """Propose the phase on screen. In one that is edited or approved, only its untraced organs."""
     cycle.sync()
-    phase, step, seeds = cycle.current, Step("segmentation", []), _annotators_phases(cycle)
+    phase, step, seeds = cycle.current, Step("the segmentation"), _annotators_phases(cycle)
     if not phase.drawing.untraced and (phase in seeds or phase.status is Status.APPROVED):
         return f"{phase.name} is edited or approved, so it stays. Show the boxes to redo one organ."
     if seeds or not phase.drawing.is_blank:
-        await _run_job(cycle, seeds, [phase], Origin.SEGMENTED, step, progress)
+        await _propagate(cycle, seeds, [phase], Origin.SEGMENTED, step, progress)
     else:
         # The server may have this one ready.
         work = phase.work
         reply = await cycle.server.request("POST", route("phases", phase.id, "segment"))
-        _take(cycle, phase, work, reply, Origin.SEGMENTED, step)
+        _take(cycle, phase, work, Proposal.of(reply, phase), Origin.SEGMENTED, step)
     if not step.changes:
         return f"{phase.name} was left as it is."
-    return " ".join([f"Segmented phase {phase.index}.", *remarks(phase)])
+    return " ".join([step.told(f"Segmented phase {phase.index}."), *remarks(phase)])
 
 
 async def propagate(cycle: Cycle, progress: Progress) -> str:
@@ -48,24 +45,24 @@ async def propagate(cycle: Cycle, progress: Progress) -> str:
         seeds.append(shown)
     wanted = [phase for phase in cycle.phases if phase.takes_propagation and phase not in seeds]
     if not wanted:
-        return "Every other phase is edited or approved, so none was changed."
-    step = Step("propagation", [])
+        return "Every other phase is edited or approved, so none was changed. Carry organ reaches those too."
+    step = Step("the propagation")
     if shown.work.origin is Origin.SEGMENTED:
         # Now that other phases rest on it, it belongs in the drafts with them.
-        cycle.put(shown, shown.work.having(Origin.PROPAGATED))
-    await _run_job(cycle, seeds, wanted, Origin.PROPAGATED, step, progress)
-    changed = [change.phase for change in step.changes]
-    return f"Propagated to {listed(changed)}." if changed else "No phase was changed."
+        cycle.put(shown, shown.work.having(Origin.PROPAGATED), step)
+    await _propagate(cycle, seeds, wanted, Origin.PROPAGATED, step, progress)
+    arrived = [entry.phase for entry in step.entries if entry.phase in wanted]
+    return step.told(f"Propagated to {listed(arrived)}.") if step.changes else "No phase was changed."
 
 
 async def click(
     cycle: Cycle, phase: Phase, organ: str, inside: Sequence[Point], outside: Sequence[Point]
-) -> None:
-    await _correct(cycle, phase, "clicks", "the click", organ=organ, inside=inside, outside=outside)
+) -> str:
+    return await _correct(cycle, phase, "clicks", "the click", organ=organ, inside=inside, outside=outside)
 
 
-async def redo(cycle: Cycle, phase: Phase, organ: str, box: Sequence[Point]) -> None:
-    await _correct(cycle, phase, "redo", f"redoing the {spoken(organ)}", organ=organ, box=box)
+async def redo(cycle: Cycle, phase: Phase, organ: str, box: Sequence[Point]) -> str:
+    return await _correct(cycle, phase, "redo", f"the box around the {spoken(organ)}", organ=organ, box=box)
 
 
 async def fetch_boxes(cycle: Cycle, phase: Phase) -> None:
@@ -86,7 +83,7 @@ async def most_doubtful(cycle: Cycle) -> tuple[Phase, str, Point]:
     index, organ = min(doubts.keys() - cycle.visited, key=lambda doubt: (doubts[doubt], doubt))
     phase = cycle.phases[index]
     path = route("phases", phase.id, "doubt")
-    reply = await cycle.server.upload("POST", path, [cycle.file_of(phase)], organ=organ)
+    reply = await cycle.server.upload("POST", path, [drawing_file(phase.drawing, phase.grid)], organ=organ)
     cycle.visited.add((index, organ))
     return phase, organ, reply.result["point"]
 
@@ -98,6 +95,9 @@ def remarks(phase: Phase) -> list[str]:
         "Untraced": [] if phase.drawing.is_blank else list(phase.drawing.untraced),
         "Absent": [organ for organ in ORGANS if organ in phase.drawing.absent],
     }
+    for organ in phase.work.confidence:
+        for reason in phase.work.flags.get(organ, ()):
+            groups.setdefault(reason[:1].upper() + reason[1:].rstrip("."), []).append(organ)
     return [f"{title}: {', '.join(map(spoken, organs))}." for title, organs in groups.items() if organs]
 
 
@@ -106,64 +106,41 @@ def _annotators_phases(cycle: Cycle) -> list[Phase]:
     return [phase for phase in cycle.phases if phase.work.is_annotators]
 
 
-async def _run_job(
+async def _propagate(
     cycle: Cycle, seeds: list[Phase], wanted: list[Phase], origin: Origin, step: Step, progress: Progress
 ) -> None:
-    server = cycle.server
-    waiting = {phase.id: (phase, phase.work) for phase in wanted}
-    labels = []
-    for seed in seeds:
-        labels.append(cycle.file_of(seed))
-        await let_window_breathe()
-    started = await server.upload(
-        "POST",
-        route("subjects", cycle.subject, "propagate"),
-        labels,
-        field="labels",
-        seeds=[seed.id for seed in seeds],
-        phases=list(waiting),
-    )
-    job = started.result
-    try:
-        while waiting:
-            progress(len(wanted) - len(waiting), len(wanted))
-            if ready := next((phase_id for phase_id in job["ready"] if phase_id in waiting), None):
-                reply = await server.request("GET", route("jobs", job["id"], "phases", ready))
-                _take(cycle, *waiting.pop(ready), reply, origin, step)
-            elif job["state"] == "running":
-                await asyncio.sleep(_POLL_SECONDS)
-                job = await server.ask("GET", route("jobs", job["id"]))
-            else:
-                raise Problem(job["error"] or "The server stopped the propagation.")
-    except asyncio.CancelledError:
-        with suppress(Problem):
-            await server.ask("DELETE", route("jobs", job["id"]))
-        raise
+    asked = {phase: phase.work for phase in wanted}
+
+    def take(phase: Phase, proposal: Proposal) -> None:
+        _take(cycle, phase, asked[phase], proposal, origin, step)
+
+    with step:
+        await run_job(cycle, {seed: seed.drawing for seed in seeds}, wanted, take, progress)
 
 
-def _take(cycle: Cycle, phase: Phase, asked: Work, reply: Reply, origin: Origin, step: Step) -> None:
+def _take(cycle: Cycle, phase: Phase, asked: Work, proposal: Proposal, origin: Origin, step: Step) -> None:
     """`asked` is the phase's work when the request was made."""
     if not cycle.is_still(phase, asked):
         return
-    drawing = read_drawing(reply.file, phase.grid)
+    drawing, _, equivocal, flags = proposal
     if drawing == asked.drawing and (asked.is_annotators or asked.origin is Origin.STORED):
         return
     given = set(ORGANS) - set(asked.drawing.untraced) if asked.is_annotators else phase.checked
-    confidence = {organ: value for organ, value in reply.result["confidence"].items() if organ not in given}
-    equivocal = frozenset(reply.result["equivocal"])
+    confidence = {organ: value for organ, value in proposal.confidence.items() if organ not in given}
     if asked.is_annotators:
-        work = Work(drawing, Origin.EDITED, {**asked.confidence, **confidence}, asked.equivocal | equivocal)
+        confidence, flags = {**asked.confidence, **confidence}, {**asked.flags, **flags}
+        work = Work(drawing, Origin.EDITED, confidence, asked.equivocal | equivocal, flags)
     else:
-        work = Work(drawing, origin, confidence, equivocal.intersection(confidence))
+        work = Work(drawing, origin, confidence, equivocal.intersection(confidence), flags)
     cycle.put(phase, work, step)
 
 
-async def _correct(cycle: Cycle, phase: Phase, action: str, title: str, **params: Any) -> None:
+async def _correct(cycle: Cycle, phase: Phase, action: str, title: str, **params: Any) -> str:
     if params["organ"] not in ORGANS:
         raise Problem("Select an organ in the list of segments first.")
     cycle.sync()
     work, path = phase.work, route("phases", phase.id, action)
-    reply = await cycle.server.upload("POST", path, [cycle.file_of(phase)], **params)
+    reply = await cycle.server.upload("POST", path, [drawing_file(phase.drawing, phase.grid)], **params)
     if not cycle.is_still(phase, work):
         raise Problem(f"You edited phase {phase.index} meanwhile, so the model's correction was dropped.")
-    cycle.edit(phase, read_drawing(reply.file, phase.grid), title)
+    return cycle.edit(phase, read_drawing(reply.file, phase.grid), title)

@@ -11,13 +11,20 @@ import slicer
 from PleuraLib.drawing import Drawing
 from PleuraLib.grid import Grid, voxels_of
 from PleuraLib.nodes import Nodes
-from PleuraLib.organs import INNER_ORGANS, SEGMENTS, SKIN
-from PleuraLib.segments import masks_in, segment_name, segmentation_of, segments_in, stamp_of
+from PleuraLib.organs import INNER_ORGANS, SEGMENTS
+from PleuraLib.segments import (
+    Scratch,
+    ScratchSegment,
+    masks_in,
+    segment_name,
+    segmentation_of,
+    segments_in,
+    stamp_of,
+)
 
 # Ours: the brightest voxels are fat beside the coil, and would leave the organs dim.
 _WINDOW_PERCENTILES = (1, 99.5)
 _SECONDS_PER_BREATH = 2
-_FILL_OPACITY = 0.2
 
 
 class Sequences:
@@ -27,7 +34,7 @@ class Sequences:
         self.nodes = nodes = Nodes(scene)
         self.grids = [Grid.of(volume) for volume in volumes]
         self._stamps: dict[int, object] = {}
-        images = nodes.add("vtkMRMLSequenceNode", f"{name} images")
+        self._images = images = nodes.add("vtkMRMLSequenceNode", f"{name} images")
         self._labels = nodes.add("vtkMRMLSequenceNode", f"{name} labels")
         for index, volume in enumerate(volumes):
             images.SetDataNodeAtValue(volume, str(index))
@@ -52,7 +59,8 @@ class Sequences:
 
     @property
     def is_intact(self) -> bool:
-        return self.nodes.are_intact and self._labels.GetNumberOfDataNodes() == len(self.grids)
+        counts = {sequence.GetNumberOfDataNodes() for sequence in (self._images, self._labels)}
+        return self.nodes.are_intact and counts == {len(self.grids)}
 
     @property
     def index(self) -> int:
@@ -69,41 +77,40 @@ class Sequences:
     def play(self, playing: bool) -> None:
         self.browser.SetPlaybackActive(playing)
 
-    def show(self, index: int, drawing: Drawing) -> None:
-        """Replace a phase's segments. Any that the annotator has added stay."""
+    def voxels(self, index: int) -> np.ndarray:
+        """A phase's image."""
+        return voxels_of(self._images.GetNthDataNode(index).GetImageData())
+
+    def show(self, index: int, drawing: Drawing, scratch: Scratch) -> None:
+        """Replace a phase's segments."""
         item = self._labels.GetNthDataNode(index)
-        segmentation = segmentation_of(drawing, self.grids[index])
-        for segment_id in segments_in(item.GetSegmentation()):
-            if segment_id not in SEGMENTS:
-                segmentation.CopySegmentFromSegmentation(item.GetSegmentation(), segment_id)
+        segmentation = segmentation_of(drawing, self.grids[index], scratch)
         item.SetAndObserveSegmentation(segmentation)
         if index == self.index:
             self.segmentation.SetAndObserveSegmentation(segmentation)
         self._stamps[index] = stamp_of(segmentation)
 
-    def edits(self, index: int, known: Drawing) -> Drawing | None:
-        """The phase's drawing, if its segments were touched since `known` was shown or returned."""
+    def edits(self, index: int, known: Drawing) -> tuple[Drawing, Scratch] | None:
+        """What the phase's segments hold, if they were touched since `known` was shown or returned."""
         segmentation = self._labels.GetNthDataNode(index).GetSegmentation()
         if stamp_of(segmentation) == self._stamps[index]:
             return None
         masks = masks_in(segmentation, self.grids[index])
+        scratch = tuple(
+            ScratchSegment.of(key, segment.GetName(), segment.GetColor(), masks[key])
+            for key, segment in segments_in(segmentation).items()
+            if key not in SEGMENTS
+        )
         # One of our segments that was removed comes back as it was: a slip of the mouse loses nothing.
-        drawing = known.redrawn({key: masks[key] if key in masks else known.mask(key) for key in SEGMENTS})
+        drawing = known.with_masks(masks)
         if masks.keys() >= set(SEGMENTS):
             self._tidy(index, drawing, masks)
         else:
-            self.show(index, drawing)
-        return drawing
-
-    def foreign_segments(self, index: int) -> list[str]:
-        """The names of painted segments that are none of ours."""
-        segmentation = self._labels.GetNthDataNode(index).GetSegmentation()
-        foreign = {key: s.GetName() for key, s in segments_in(segmentation).items() if key not in SEGMENTS}
-        masks = masks_in(segmentation, self.grids[index]) if foreign else {}
-        return [name for key, name in foreign.items() if masks[key].any()]
+            self.show(index, drawing, scratch)
+        return drawing, scratch
 
     def _tidy(self, index: int, drawing: Drawing, masks: dict[str, np.ndarray]) -> None:
-        """Make the screen show what would be submitted; in place, so that the editor can still undo."""
+        """Make the screen show what would be submitted; in place, so that a preview of the editor lasts."""
         item, logic = self._labels.GetNthDataNode(index), slicer.vtkSlicerSegmentationsModuleLogic
         for organ in INNER_ORGANS:
             if np.count_nonzero(masks[organ]) != drawing.counts[organ]:
@@ -114,12 +121,8 @@ class Sequences:
         self._stamps[index] = stamp_of(item.GetSegmentation())
 
     def _set_up_display(self, voxels: np.ndarray) -> None:
-        self.volume.CreateDefaultDisplayNodes()
-        display = self.volume.GetDisplayNode()
+        display = self.nodes.display_of(self.volume)
         display.AutoWindowLevelOff()
         display.SetWindowLevelMinMax(*np.nanpercentile(voxels.ravel()[::7], _WINDOW_PERCENTILES))
         self.segmentation.SetReferenceImageGeometryParameterFromVolumeNode(self.volume)
-        self.segmentation.CreateDefaultDisplayNodes()
-        self.segmentation.GetDisplayNode().SetOpacity2DFill(_FILL_OPACITY)
-        self.show(0, Drawing.blank(self.grids[0].shape))
-        self.segmentation.GetDisplayNode().SetSegmentVisibility2DFill(SKIN, False)
+        self.nodes.display_of(self.segmentation)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from urllib.parse import quote
 import requests
 
 from PleuraLib.problem import Problem
+from PleuraLib.tasks import in_thread
 
 # To connect, and then between two bytes of the reply.
 _TIMEOUT_SECONDS = (5, 300)
@@ -71,7 +71,7 @@ class Server:
     ) -> Reply:
         params = {**(query or {}), "client_id": self.user}
         try:
-            response = await asyncio.to_thread(self._send, method, path, params=params, **options)
+            response = await in_thread(self._send, method, path, params=params, **options)
         except requests.exceptions.SSLError as error:
             raise Problem(f"No secure connection to {self.address} could be made: {error}") from error
         except (requests.RequestException, ValueError) as error:

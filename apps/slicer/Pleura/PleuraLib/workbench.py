@@ -6,31 +6,51 @@ import asyncio
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PleuraLib import proposals
 from PleuraLib.cycle import Cycle
+from PleuraLib.display import Choices, Display
 from PleuraLib.drafts import Drafts
 from PleuraLib.opening import open_subject
 from PleuraLib.pointing import Pointing
 from PleuraLib.problem import Problem
 from PleuraLib.server import Server, route
 from PleuraLib.tasks import Tasks
+from PleuraLib.watching import Watching
+from PleuraLib.worklist import Row, matching
 
 _LEASE_RENEWAL_SECONDS = 1800
 
 
+class OpenSubject(NamedTuple):
+    cycle: Cycle
+    pointing: Pointing
+    display: Display
+    watching: Watching
+
+
 class Workbench:
-    """`worklist` holds each subject's id and its line, most in need first."""
+    """`search` narrows the worklist, also for the choice of the next subject."""
 
     def __init__(self, scene: Any, tasks: Tasks, drafts_folder: Path) -> None:
         self._scene, self._tasks, self._drafts_folder = scene, tasks, drafts_folder
         self._server: Server | None = None
-        self.worklist: list[tuple[str, str]] = []
+        self._rows: list[Row] = []
+        self._passed: set[str] = set()
+        self.search = ""
         self.problems: list[str] = []
-        self.cycle: Cycle | None = None
-        self.pointing: Pointing | None = None
+        self.choices = Choices()
+        self.subject: OpenSubject | None = None
         tasks.in_background(self._renew_lease)
+
+    @property
+    def cycle(self) -> Cycle | None:
+        return self.subject.cycle if self.subject else None
+
+    @property
+    def worklist(self) -> list[Row]:
+        return matching(self._rows, self.search)
 
     @property
     def is_connected(self) -> bool:
@@ -54,7 +74,7 @@ class Workbench:
     async def refresh(self) -> None:
         listing = await self.server.ask("GET", route("worklist"))
         drafts = Drafts(self._drafts_folder, self.server.user)
-        self.worklist = [(row["id"], self._line(row, drafts)) for row in listing["subjects"]]
+        self._rows = [Row.of(record, self.server.user, drafts) for record in listing["subjects"]]
         self.problems = listing["problems"]
 
     async def refresh_quietly(self) -> None:
@@ -75,7 +95,8 @@ class Workbench:
         self.close()
         drafts = Drafts(self._drafts_folder, server.user)
         cycle, opening_notes = await open_subject(self._scene, server, drafts, subject, self._tasks.report)
-        self.cycle, self.pointing = cycle, Pointing(cycle, self._tasks)
+        display = Display(cycle, self.choices)
+        self.subject = OpenSubject(cycle, Pointing(cycle, self._tasks), display, Watching(cycle, display))
         notes += opening_notes
         if cycle.current.drawing.is_blank:
             self._tasks.say("Segmenting…")
@@ -86,14 +107,47 @@ class Workbench:
                 raise Problem(" ".join([*notes, str(problem)])) from problem
         return " ".join(notes)
 
+    async def open_next(self, done: str) -> str:
+        """Open the first free subject that was not left in this way before. `done` starts the message."""
+        self._tasks.allow_cancel()
+        if self.cycle:
+            self._passed.add(self.cycle.subject)
+        try:
+            await self.refresh()
+            free = [row.subject for row in self.worklist if row.is_free and row.subject not in self._passed]
+            if not free:
+                await self.leave()
+                return f"{done} No other subject is waiting."
+            self._tasks.say(f"{done} Opening {free[0]}…")
+            return f"{done} Opened {free[0]}. {await self.open(free[0])}".strip()
+        except Problem as problem:
+            raise Problem(f"{done} {problem}") from problem
+
+    async def skip(self, subject: str, reason: str) -> str:
+        """Everyone's worklist then lists it last, with the reason. If it is open, the next one opens."""
+        if not reason.strip():
+            raise Problem("Enter the reason for skipping first: the others will read it in their worklist.")
+        await self.server.ask("PUT", route("subjects", subject, "skip"), json={"reason": reason.strip()})
+        if self.cycle and self.cycle.subject == subject:
+            return await self.open_next(f"Skipped {subject}.")
+        await self.refresh_quietly()
+        return f"Skipped {subject}."
+
+    async def put_back(self, subject: str) -> str:
+        await self.server.ask("DELETE", route("subjects", subject, "skip"))
+        self._passed.discard(subject)
+        await self.refresh_quietly()
+        return f"{subject} is back in its place."
+
     def close(self) -> None:
         """Unsent work stays in the drafts."""
-        cycle, pointing = self.cycle, self.pointing
-        self.cycle = self.pointing = None
-        if cycle and pointing:
+        subject, self.subject = self.subject, None
+        if subject:
+            cycle = subject.cycle
             if cycle.sequences.is_intact:
                 cycle.sync()
-            pointing.clicks.place(None)
+            cycle.save_seen()
+            subject.pointing.clicks.place(None)
             cycle.sequences.nodes.remove()
 
     async def leave(self) -> None:
@@ -102,28 +156,15 @@ class Workbench:
         await self.refresh()
 
     def abandon(self) -> None:
-        """For when the subject's nodes are taken away from outside."""
-        if self.cycle:
+        """Close the subject at once, whatever is under way: its nodes are gone, or Slicer is ending."""
+        if self.subject:
             self._tasks.cancel()
             self.close()
             self._tasks.say("The subject was closed. Open it again to go on from your drafts.")
 
-    def tick(self, organ: str) -> None:
-        """`organ` is the selected segment."""
+    def check_scene(self) -> None:
         if self.cycle and not self.cycle.sequences.is_intact:
             self.abandon()
-        if self.cycle and self.pointing:
-            self.cycle.sync()
-            self.cycle.note_shown()
-            self.pointing.tick(organ)
-
-    def _line(self, row: dict[str, Any], drafts: Drafts) -> str:
-        parts = [f"{row['id']}: {row['done']} of {row['phases']} phases done"]
-        if row["held_by"] not in (None, self.server.user):
-            parts.append(f"with {row['held_by']}")
-        if drafts.exist_for(row["id"]):
-            parts.append("unsent work")
-        return ", ".join(parts)
 
     async def _renew_lease(self) -> None:
         while True:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 
 import qt
 import slicer
 
-from PleuraLib.cycle import listed
+from PleuraLib.cycle import Cycle, listed
 from PleuraLib.server import Server
 from PleuraLib.ui import widgets
 from PleuraLib.ui.panel import Panel
-from PleuraLib.ui.quit_guard import QuitGuard
 from PleuraLib.ui.subject_controls import SubjectControls
-from PleuraLib.ui.widgets import button, label, on, row
+from PleuraLib.ui.worklist_controls import WorklistControls
 from PleuraLib.workbench import Workbench
 
-_WORKLIST_HEIGHT = 110
-_PROBLEMS_SHOWN = 3
+_WORKLIST_TAB, _SUBJECT_TAB = 0, 1
 
 
 def default_drafts_folder() -> Path:
@@ -33,25 +30,17 @@ class CyclePanel(Panel):
     def __init__(self, drafts_folder: Path) -> None:
         super().__init__()
         self.bench = Workbench(slicer.mrmlScene, self.tasks, drafts_folder)
-        self._listed: list[tuple[str, str]] = []
-        self.worklist = qt.QListWidget()
-        self.worklist.maximumHeight = _WORKLIST_HEIGHT
-        on(self.worklist, "itemDoubleClicked(QListWidgetItem*)", self._open_selected)
-        self.problems = label()
-        self.open_button = button("Open", "Load the selected subject", self._open_selected)
-        self.list_button = button("Refresh", "Fetch the list again", self._list)
-        self.close_button = button("Close", "Put the open subject away", self._leave)
-        self._list_buttons = row(self.open_button, self.list_button, self.close_button)
-        self.worklist_section = widgets.section("Worklist", self.worklist, self.problems, self._list_buttons)
+        self._shown: Cycle | None = None
+        self.worklist = WorklistControls(self, self.bench, self.may_leave)
         self.subject = SubjectControls(self, self.bench)
-        self.widget = widgets.column(
-            self.login_section, self.worklist_section, self.status, self.subject.widget, self.training_section
+        self.tabs = qt.QTabWidget()
+        self.tabs.addTab(
+            widgets.page(self.login_section, self.worklist.widget, self.training_section), "Worklist"
         )
-        self._quit_guard = QuitGuard(self.may_leave)
-        if window := slicer.util.mainWindow():
-            window.installEventFilter(self._quit_guard)
+        self.tabs.addTab(self.subject.widget, "")
+        self.widget = widgets.column(self.status, self.tabs)
         scene = slicer.mrmlScene
-        self._observation = scene.AddObserver(scene.StartCloseEvent, lambda *_: self._scene_closes())
+        self._observation = scene.AddObserver(scene.StartCloseEvent, lambda *_: self.clear_scene())
 
     async def use(self, server: Server) -> None:
         await self.bench.use(server)
@@ -69,25 +58,32 @@ class CyclePanel(Panel):
         question = f"Your work on {listed(cycle.unsaved)} is not submitted. {fate} Leave the subject?"
         return bool(slicer.util.confirmYesNoDisplay(question))
 
+    def clear_scene(self) -> None:
+        self.bench.abandon()
+        self.refresh()
+
     def follow_scene(self) -> None:
-        self.subject.editor.tick()
-        self.bench.tick(self.subject.editor.organ)
+        self.bench.check_scene()
+        self.subject.follow_scene()
 
     def refresh(self) -> None:
-        bench = self.bench
-        if bench.worklist != self._listed:
-            self._listed = bench.worklist
-            self.worklist.clear()
-            self.worklist.addItems([line for _, line in self._listed])
-            self.worklist.setCurrentRow(0)
-        further = len(bench.problems) - _PROBLEMS_SHOWN
-        more = [f"The server's log lists {further} more."] * (further > 0)
-        self.problems.text = "\n".join(bench.problems[:_PROBLEMS_SHOWN] + more)
-        self.problems.visible = bool(bench.problems)
-        self.worklist_section.visible = bench.is_connected
-        self._list_buttons.enabled = not self.tasks.is_busy
-        self.close_button.enabled = bench.cycle is not None
+        cycle = self.bench.cycle
+        self.worklist.refresh()
         self.subject.refresh()
+        self.tabs.setTabEnabled(_SUBJECT_TAB, cycle is not None)
+        if cycle is not self._shown:
+            self._shown = cycle
+            self.tabs.currentIndex = _SUBJECT_TAB if cycle else _WORKLIST_TAB
+            if cycle:
+                self.worklist.select(cycle.subject)
+        title = (
+            f"{cycle.subject}, phase {cycle.current.index}: {cycle.current.status.value}"
+            if cycle
+            else "Subject"
+        )
+        # A single ampersand would make the next letter a key.
+        if self.tabs.tabText(_SUBJECT_TAB) != (title := title.replace("&", "&&")):
+            self.tabs.setTabText(_SUBJECT_TAB, title)
 
     def enter(self) -> None:
         super().enter()
@@ -95,31 +91,9 @@ class CyclePanel(Panel):
 
     def exit(self) -> None:
         super().exit()
-        self.subject.put_tools_down()
-        self.subject.editor.exit()
+        self.subject.exit()
 
     def close(self) -> None:
         super().close()
-        self.subject.editor.attach(None)
-        self.bench.close()
+        self.subject.close()
         slicer.mrmlScene.RemoveObserver(self._observation)
-        if window := slicer.util.mainWindow():
-            window.removeEventFilter(self._quit_guard)
-
-    def _open_selected(self) -> None:
-        selected = self.worklist.currentRow
-        if selected >= 0 and not self.tasks.is_busy:
-            subject = self._listed[selected][0]
-            if self.may_leave():
-                self.start(f"Opening {subject}", partial(self.bench.open, subject))
-
-    def _list(self) -> None:
-        self.start("Fetching the worklist", self.bench.refresh)
-
-    def _leave(self) -> None:
-        if self.may_leave():
-            self.start("Closing", self.bench.leave, cancellable=False)
-
-    def _scene_closes(self) -> None:
-        self.bench.abandon()
-        self.subject.refresh()

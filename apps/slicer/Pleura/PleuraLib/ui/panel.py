@@ -9,14 +9,18 @@ from typing import Any
 import qt
 import slicer
 
+from PleuraLib.files import remove_leftovers
 from PleuraLib.server import Server
 from PleuraLib.tasks import Action, Tasks
 from PleuraLib.training import Training
 from PleuraLib.ui import widgets
-from PleuraLib.ui.widgets import Handler, button, label, on, row
+from PleuraLib.ui.event_filter import EventFilter
+from PleuraLib.ui.keys import Keys
+from PleuraLib.ui.widgets import button, label, on, row
 
 _DEFAULT_ADDRESS = "http://127.0.0.1:8000"
 _BUSY_TICK_MS, _IDLE_TICK_MS = 15, 50
+_WAITING_WIDTH = 170
 _PROBLEM_STYLE = "background: #b3261e; color: white; padding: 4px"
 
 
@@ -30,8 +34,7 @@ class Panel(ABC):
         self.tasks = Tasks()
         self.training: Training | None = None
         self._following: asyncio.Task[None] | None = None
-        self._keys: dict[str, Handler] = {}
-        self._shortcuts: list[Any] = []
+        self.keys, self.is_entered = Keys(), False
         self.login_section = self._login_section()
         self.status = self._status_line()
         self.training_section = self._training_section()
@@ -39,6 +42,9 @@ class Panel(ABC):
         self._timer = qt.QTimer()
         on(self._timer, "timeout()", self.tick)
         self._timer.start(_IDLE_TICK_MS)
+        self._quit_guard = EventFilter(qt.QEvent.Close, lambda _: self._may_quit())
+        if window := slicer.util.mainWindow():
+            window.installEventFilter(self._quit_guard)
 
     @abstractmethod
     async def use(self, server: Server) -> str | None:
@@ -51,34 +57,30 @@ class Panel(ABC):
     @abstractmethod
     def refresh(self) -> None: ...
 
-    def keyed(self, text: str, key: str, tip: str, handler: Handler, *, checkable: bool = False) -> Any:
-        """A button that a key presses too."""
-        widget = button(text, f"{tip} ({key})", handler, checkable=checkable)
-        self.bind(key, lambda: widget.click())
-        return widget
+    @abstractmethod
+    def clear_scene(self) -> None:
+        """Take the module's nodes out of the scene."""
 
-    def bind(self, key: str, handler: Handler) -> None:
-        self._keys[key] = handler
+    def may_leave(self) -> bool:
+        """Asks the user if anything is unsent."""
+        return True
 
     def enter(self) -> None:
-        """Keys work anywhere in the window, but only while the module is shown."""
-        self.exit()
-        for key, handler in self._keys.items():
-            shortcut = qt.QShortcut(slicer.util.mainWindow())
-            shortcut.setKey(qt.QKeySequence(key))
-            on(shortcut, "activated()", handler)
-            self._shortcuts.append(shortcut)
+        self.is_entered = True
+        self.keys.install()
 
     def exit(self) -> None:
-        while self._shortcuts:
-            shortcut = self._shortcuts.pop()
-            shortcut.enabled = False
-            shortcut.deleteLater()
+        self.is_entered = False
+        self.keys.uninstall()
 
     def close(self) -> None:
         self.exit()
         self._timer.stop()
+        self.clear_scene()
         self.tasks.close()
+        remove_leftovers()
+        if window := slicer.util.mainWindow():
+            window.removeEventFilter(self._quit_guard)
 
     def start(self, title: str, action: Action, *, cancellable: bool = True) -> None:
         self.tasks.start(title, action, cancellable=cancellable)
@@ -91,11 +93,19 @@ class Panel(ABC):
         if self._timer.interval != (interval := _BUSY_TICK_MS if self.tasks.is_busy else _IDLE_TICK_MS):
             self._timer.interval = interval
 
+    def _may_quit(self) -> bool:
+        """With our nodes in the scene, Slicer would go on to ask whether to save them."""
+        if not self.may_leave():
+            return False
+        self.clear_scene()
+        return True
+
     def _refresh_all(self) -> None:
         tasks, training = self.tasks, self.training
         self.message.text = tasks.message
         widgets.set_style(self.message, _PROBLEM_STYLE if tasks.is_problem else "")
         widgets.show_progress(self.progress, tasks.progress if tasks.is_busy else 0)
+        self._waiting.visible = tasks.is_busy
         self.cancel_button.enabled = tasks.can_cancel
         self.connect_button.enabled = not tasks.is_busy
         self.training_section.visible = training is not None
@@ -118,9 +128,11 @@ class Panel(ABC):
         return widgets.section("Server", self.address, row(self.user, self.password, self.connect_button))
 
     def _status_line(self) -> Any:
-        self.message, self.progress = label(), widgets.progress_bar()
+        self.message, self.progress = label(lines=3), widgets.progress_bar()
         self.cancel_button = button("Cancel", "Stop waiting for the server", self.tasks.cancel)
-        return widgets.column(row(self.progress, self.cancel_button), self.message)
+        self._waiting = row(self.progress, self.cancel_button)
+        self._waiting.maximumWidth = _WAITING_WIDTH
+        return row(self.message, self._waiting)
 
     def _training_section(self) -> Any:
         self.train_button = button("Train", "Fine-tune the model on the checked labels", self._train)

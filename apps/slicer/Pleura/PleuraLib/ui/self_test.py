@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import slicer
 
+from PleuraLib.approval import approve
+from PleuraLib.files import scratch_folder
 from PleuraLib.organs import SKIN
 from PleuraLib.phase import Status
 from PleuraLib.practice_server import PHASES, PracticeServer
-from PleuraLib.segments import masks_in
+from PleuraLib.segments import CLOSED_SURFACE, masks_in
+from PleuraLib.ui import views
 from PleuraLib.ui.cycle_panel import CyclePanel
 from PleuraLib.ui.panel import Panel
 from PleuraLib.ui.xray_panel import XrayPanel
@@ -29,30 +30,35 @@ _STROKE = np.s_[3:5, 7:12, 15:20]
 def check_cycle_panel() -> None:
     assert not slicer.util.getNodesByClass("vtkMRMLSequenceBrowserNode"), "Close the subject or scene first."
     server = PracticeServer()
-    with tempfile.TemporaryDirectory(prefix="pleura-") as folder, _shown(CyclePanel(Path(folder))) as panel:
+    with scratch_folder() as folder, _shown(CyclePanel(folder)) as panel:
         panel.start("Connecting", partial(panel.use, server))
         _settle(panel)
-        _press(panel, panel.open_button)
-        controls = panel.subject
-        assert controls.cycle.current.drawing == server.body, "The proposal did not arrive voxel for voxel."
+        _press(panel, panel.worklist.open_button)
+        phases, corrections = panel.subject.phases, panel.subject.corrections
+        assert phases.cycle.current.drawing == server.body, "The proposal did not arrive voxel for voxel."
         _check_painting(panel, server)
-        corrected = controls.cycle.current.drawing
+        corrected = phases.cycle.current.drawing
 
-        _press(panel, controls.propagate_button)
-        _press(panel, controls.strip.buttons[2])
+        _press(panel, corrections.propagate_button)
+        _press(panel, phases.strip.buttons[2])
         assert np.array_equal(_on_screen(panel)["left_lung"], corrected.mask("left_lung")), (
             "Scrubbing failed."
         )
-        _press(panel, controls.undo_button)
-        assert controls.cycle.current.status is Status.EMPTY, "Undo left the propagated label."
-        _press(panel, controls.propagate_button)
-        _press(panel, controls.doubt_button)
+        _press(panel, corrections.undo_button)
+        assert phases.cycle.current.status is Status.EMPTY, "Undo left the propagated label."
+        _press(panel, corrections.undo_button)
+        assert phases.cycle.current.drawing == server.body, "Undo left the stroke."
+        _press(panel, corrections.redo_button)
+        _press(panel, corrections.redo_button)
+        _press(panel, corrections.doubt_button)
+        _check_looking(panel)
         _check_pointing(panel)
 
         panel.bench.close()
-        _press(panel, panel.open_button)
-        assert controls.cycle.phases[0].drawing == corrected, "The draft did not come back."
-        _press(panel, controls.approve_all_button)
+        _press(panel, panel.worklist.open_button)
+        assert phases.cycle.phases[0].drawing == corrected, "The draft did not come back."
+        panel.start("Submitting", partial(approve, phases.cycle, phases.cycle.phases, panel.tasks.report))
+        _settle(panel)
         assert server.submitted == dict.fromkeys(PHASES, corrected), "Other voxels were submitted."
 
 
@@ -64,7 +70,7 @@ def check_xray_panel() -> None:
 
 
 def _check_painting(panel: CyclePanel, server: PracticeServer) -> None:
-    editor, phase = panel.subject.editor, panel.subject.cycle.current
+    editor, phase = panel.subject.editor, panel.subject.phases.cycle.current
     stroke = np.zeros(phase.grid.shape, bool)
     stroke[_STROKE] = True
     editor.select("left_lung")
@@ -80,16 +86,36 @@ def _check_painting(panel: CyclePanel, server: PracticeServer) -> None:
     assert np.array_equal(masks["right_lung"], body.mask("right_lung") & ~stroke), "Two organs overlap."
 
 
+def _check_looking(panel: CyclePanel) -> None:
+    phases = panel.subject.phases
+    display = phases.subject.display
+    assert views.is_shown(phases.cycle.sequences.volume), "No slice view shows the image."
+    _press(panel, phases.montage_button)
+    assert phases.montage.caption.text.startswith("Phase"), "The montage is empty."
+    _press(panel, phases.montage_button)
+    _press(panel, phases.strip.buttons[1])
+    for button, overlay in ((phases.changes_button, display.changes), (phases.ghost_button, display.ghost)):
+        _press(panel, button)
+        assert overlay.display.GetVisibility(), f"{button.text} shows nothing."
+    for button in (phases.four_button, phases.strip.buttons[2]):
+        _press(panel, button)
+    assert phases.cycle.sequences.segmentation.GetSegmentation().ContainsRepresentation(CLOSED_SURFACE), (
+        "The 3D view is empty after a change of phase."
+    )
+    _press(panel, phases.four_button)
+
+
 def _check_pointing(panel: CyclePanel) -> None:
-    controls = panel.subject
+    controls = panel.subject.corrections
+    pointing = controls.subject.pointing
     _press(panel, controls.click_buttons["inside"])
-    assert controls.pointing.clicks.side == "inside", "Slicer is not placing points."
+    assert pointing.clicks.side == "inside", "Slicer is not placing points."
     _press(panel, controls.boxes_button)
-    assert controls.editor.organ in controls.pointing.boxes.rois, "The selected organ has no box."
+    assert panel.subject.editor.organ in pointing.boxes.rois, "The selected organ has no box."
 
 
 def _on_screen(panel: CyclePanel) -> dict[str, np.ndarray]:
-    cycle = panel.subject.cycle
+    cycle = panel.subject.phases.cycle
     return masks_in(cycle.sequences.segmentation.GetSegmentation(), cycle.current.grid)
 
 

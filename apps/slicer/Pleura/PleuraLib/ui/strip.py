@@ -1,4 +1,4 @@
-"""One button a phase, coloured and marked by its status."""
+"""One button a phase, coloured and marked by its status, with how much of it has been seen."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import qt
 
 from PleuraLib.phase import Phase, Status
+from PleuraLib.seen import SHARE_TO_SEE
 from PleuraLib.ui import widgets
 
 _COLUMNS = 10
@@ -44,7 +45,16 @@ class Strip:
         for phase, button in zip(phases, self.buttons):
             status = phase.status
             mark, colour = _LOOKS[status]
-            button.text, button.toolTip = f"{phase.index}\n{mark}", status.value
+            button.text, button.toolTip = f"{phase.index} {mark}\n{_seen(phase)}", status.value
             border = "palette(highlight)" if phase.index == current else colour
             style = f"background: {colour}; color: black; border: 3px solid {border}"
-            widgets.set_style(button, f"QPushButton {{ {style} }}")
+            widgets.set_style(button, f"QToolButton {{ {style} }}")
+
+
+def _seen(phase: Phase) -> str:
+    """How far the looking has come, as a mean over the traced organs."""
+    counts, unseen = phase.seen_counts, phase.unseen
+    if not unseen:
+        return "seen" if counts else " "
+    missing = sum(1 - counts[organ][0] / counts[organ][1] / SHARE_TO_SEE for organ in unseen)
+    return f"{int(100 * (1 - missing / len(counts)))}%"

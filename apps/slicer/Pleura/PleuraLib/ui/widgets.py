@@ -10,6 +10,8 @@ import qt
 
 Handler = Callable[[], object]
 
+_SPACING = 3
+
 
 def on(widget: Any, signal: str, handler: Handler) -> None:
     """Handlers take no arguments: they read the widget."""
@@ -17,15 +19,21 @@ def on(widget: Any, signal: str, handler: Handler) -> None:
 
 
 def button(text: str, tip: str, handler: Handler, *, checkable: bool = False) -> Any:
-    widget = qt.QPushButton(text)
-    widget.toolTip, widget.checkable = tip, checkable
+    """A tool button, which is only as wide as its text needs and leaves the keyboard to the views."""
+    widget = qt.QToolButton()
+    widget.text, widget.toolTip, widget.checkable = text, tip, checkable
+    widget.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
     on(widget, "clicked()", handler)
     return widget
 
 
-def label(text: str = "") -> Any:
-    """Plain text, so that a name with angle brackets stays a name."""
-    widget = qt.QLabel(text)
+def label(*, lines: int = 0) -> Any:
+    """Plain text, so that a name with angle brackets stays a name.
+
+    It keeps room for `lines`, so that the controls below do not jump when the text changes.
+    """
+    widget = qt.QLabel()
+    widget.minimumHeight = lines * widget.fontMetrics().lineSpacing()
     widget.textFormat, widget.wordWrap = qt.Qt.PlainText, True
     return widget
 
@@ -56,6 +64,14 @@ def column(*widgets: Any) -> Any:
     return _box(qt.QVBoxLayout, widgets)
 
 
+def page(*widgets: Any) -> Any:
+    """A column with a margin, whose spare room is at the bottom."""
+    box = column(*widgets)
+    box.layout().setContentsMargins(_SPACING, _SPACING, _SPACING, _SPACING)
+    box.layout().addStretch(1)
+    return box
+
+
 def section(title: str, *widgets: Any) -> Any:
     box = ctk.ctkCollapsibleButton()
     box.text = title
@@ -68,6 +84,7 @@ def _box(kind: Any, widgets: tuple[Any, ...]) -> Any:
     box = qt.QWidget()
     layout = kind(box)
     layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(_SPACING)
     for widget in widgets:
         layout.addWidget(widget)
     return box

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from PleuraLib.ui.panel import Panel
 from PleuraLib.ui.widgets import label, row
 
 _ANSWERS = ("present", "absent", "equivocal")
-_OVERLAYS = {"gradcam": ("Grad-CAM", "G"), "occlusion": ("Occlusion", "O")}
+_OVERLAYS = {"gradcam": ("Grad-CAM", "C"), "occlusion": ("Occlusion", "O")}
 _MEANINGS = {
     "bilateral": "Opacities in both lungs",
     "left": "In the patient's left lung only",
@@ -24,6 +25,8 @@ _MEANINGS = {
     "equivocal": "Cannot tell",
 }
 
+_FilmAction = Callable[["Film | None"], Awaitable["str | None"]]
+
 
 class XrayPanel(Panel):
     model = "bilateral_opacities"
@@ -31,24 +34,40 @@ class XrayPanel(Panel):
     def __init__(self) -> None:
         super().__init__()
         self.reading = Reading(slicer.mrmlScene)
-        self._shown: Film | None = None
+        self._volume: Any = None
         self._overlay: str | None = None
         self.title, self.verdicts = label(), label()
-        self.read_buttons = {read: self._read_button(read) for read in READS}
-        self.reveal_button = self.keyed("Show answers", "S", "This makes your read final", self._reveal)
-        self.next_button = self.keyed("Next film", "N", "Without a read, this skips the film", self._next)
+        self.read_buttons = {read: self._read_button(read, str(n)) for n, read in enumerate(READS, 1)}
+        self.reveal_button = self._button(
+            "Show answers", "S", "This makes your read final", "Asking the model", self.reading.reveal
+        )
+        self.previous_button = self._button(
+            "Previous film", "P", "Go back", "Fetching the film", lambda _: self.reading.previous_film()
+        )
+        self.next_button = self._button(
+            "Next film",
+            "N",
+            "Without a read, this skips it",
+            "Fetching a film",
+            lambda _: self.reading.next_film(),
+        )
         self.bars = {answer: qt.QProgressBar() for answer in _ANSWERS}
         self.overlay_buttons = {
-            method: self.keyed(
-                text, key, "Evidence for present", partial(self._toggle, method), checkable=True
+            method: self._button(
+                text,
+                key,
+                "Evidence for present",
+                "Computing the overlay",
+                partial(self._switch_overlay, method),
             )
             for method, (text, key) in _OVERLAYS.items()
         }
+        for toggle in (*self.read_buttons.values(), *self.overlay_buttons.values()):
+            toggle.checkable = True
         self._reads = row(*self.read_buttons.values())
         self.answers = widgets.column(*self.bars.values(), self.verdicts, row(*self.overlay_buttons.values()))
-        self._film_section = widgets.section(
-            "Film", self.title, self._reads, row(self.reveal_button, self.next_button), self.answers
-        )
+        moves = row(self.previous_button, self.reveal_button, self.next_button)
+        self._film_section = widgets.section("Film", self.title, self._reads, moves, self.answers)
         self.widget = widgets.column(
             self.login_section, self.status, self._film_section, self.training_section
         )
@@ -56,18 +75,23 @@ class XrayPanel(Panel):
     async def use(self, server: Server) -> str:
         return await self.reading.use(server)
 
+    def clear_scene(self) -> None:
+        self.tasks.cancel()
+        self.reading.close()
+
     def follow_scene(self) -> None:
         self.reading.tick()
 
     def refresh(self) -> None:
-        film = self.reading.film
-        if film is not self._shown:
-            self._shown = film
+        reading, film = self.reading, self.reading.film
+        if reading.volume is not self._volume:
+            self._volume = reading.volume
             self._show_film()
         answers = film.answers if film else None
-        self._film_section.visible = self.reading.is_connected
-        self._film_section.enabled = not self.tasks.is_busy
-        self.title.text = f"Films left to read: {film.remaining - bool(film.read)}" if film else ""
+        self._film_section.visible = reading.is_connected
+        back = f" You have gone back by {reading.films_back}." * bool(reading.films_back)
+        self.title.text = f"Films left to read: {reading.remaining}.{back}" if film else " "
+        self.previous_button.enabled = reading.has_previous
         self._reads.enabled = film is not None and answers is None
         for read, button in self.read_buttons.items():
             button.checked = film is not None and film.read == read
@@ -80,23 +104,32 @@ class XrayPanel(Panel):
 
     def enter(self) -> None:
         super().enter()
-        if self._shown and not views.is_shown(self._shown.volume):
+        if self._volume and not views.is_shown(self._volume):
             self._show_film()
 
-    def close(self) -> None:
-        super().close()
-        self.reading.close()
+    def _read_button(self, read: str, key: str) -> Any:
+        give = partial(self.reading.give, read=read)
+        return self._button(
+            f"{key} {read.capitalize()}", key, _MEANINGS[read], "Recording", give, cancellable=False
+        )
 
-    def _read_button(self, read: str) -> Any:
-        def give() -> None:
-            self.start("Recording", partial(self.reading.give, read), cancellable=False)
+    def _button(
+        self, text: str, key: str, tip: str, title: str, action: _FilmAction, *, cancellable: bool = True
+    ) -> Any:
+        """The action waits its turn, and gets the film that was on screen when the reader asked."""
 
-        return self.keyed(read.capitalize(), read[0].upper(), _MEANINGS[read], give, checkable=True)
+        def ask() -> None:
+            if self.reading.is_connected:
+                self.tasks.enqueue(title, partial(action, self.reading.film), cancellable=cancellable)
+
+        # Not through the button, which may be disabled until an earlier key has had its turn.
+        self.keys.bind(key, ask)
+        return widgets.button(text, f"{tip} ({key})", ask)
 
     def _show_film(self) -> None:
         self._overlay = None
-        if self._shown:
-            views.show_coronal(self._shown.volume)
+        if self._volume:
+            views.show_film(self._volume)
 
     def _show_answers(self, film: Film, answers: dict[str, Any]) -> None:
         for answer, bar in self.bars.items():
@@ -105,16 +138,7 @@ class XrayPanel(Panel):
         ruling = ", ".join(filter(None, (answers["ruling"]["label"], answers["ruling"]["status"])))
         self.verdicts.text = f"Model: {answers['label']}\nReads: {reads}\nLabel of {film.id}: {ruling}"
 
-    def _reveal(self) -> None:
-        self.start("Asking the model", self.reading.reveal)
-
-    def _next(self) -> None:
-        self.start("Fetching a film", self.reading.next_film)
-
-    def _toggle(self, method: str) -> None:
-        self.start("Computing the overlay", partial(self._switch_overlay, method))
-
-    async def _switch_overlay(self, method: str) -> None:
-        volume = None if method == self._overlay else await self.reading.overlay(method)
+    async def _switch_overlay(self, method: str, film: Film | None) -> None:
+        volume = None if method == self._overlay else await self.reading.overlay(film, method)
         self._overlay = None if volume is None else method
         views.show_overlay(volume)
