@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import typer
@@ -41,6 +42,21 @@ def test_imports_run_downward():
         )
         for path in (PACKAGE / layer).rglob("*.py"):
             assert not [name for name in imports_of(path) if name.startswith(tuple(forbidden))], path
+
+
+def test_the_rules_of_annotation_know_no_web_framework():
+    for path in (PACKAGE / "annotation").rglob("*.py"):
+        assert not [name for name in imports_of(path) if name.startswith(("fastapi", "starlette"))], path
+
+
+def test_no_class_name_is_defined_twice():
+    names = Counter(
+        node.name
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_help_loads_no_heavy_library():

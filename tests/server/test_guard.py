@@ -1,12 +1,17 @@
 """Remote clients are simulated by the address in the ASGI scope; nothing listens on a network here."""
 
+import os
+import socket
+import sys
+
 import pytest
 from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 from pleura.cli.main import app as cli
+from pleura.errors import PleuraError
 from pleura.server.dmri.app import DmriApp
-from pleura.server.http import guard
+from pleura.server.http import accounts, guard
 from pleura.studies.users import Role
 
 REMOTE = "192.0.2.7"
@@ -54,13 +59,11 @@ def test_with_logins_every_route_needs_one(service):
     client = logged_in(service)
     assert client.get("/info/").status_code == 200
     assert client.get("/info/", headers={"Host": "other.example.org"}).status_code == 403
-    routes = [
-        (method, route.path)
-        for router in service.routers()
-        for route in router.routes
-        for method in route.methods
-    ]
-    routes += [("GET", "/"), ("GET", "/info/"), ("POST", "/train/retrain"), ("GET", "/auth/token/valid")]
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
+    routes = [route for route in routes if route[1] not in ("/auth", "/auth/", "/auth/token")]
+    assert {("post", "/batch/infer/{model}"), ("get", "/pleura/worklist")} < set(routes)
+    routes.append(("GET", "/openapi.json"))
     for stranger in (client_at(service, REMOTE), client_at(service, "127.0.0.1")):
         assert {stranger.request(method, path).status_code for method, path in routes} == {401}
         assert stranger.get("/auth/").json() == {"enabled": True}
@@ -117,3 +120,42 @@ def test_large_uploads_are_refused(service, monkeypatch):
     assert client.put("/datastore/label?image=loose", files={"label": bytes(2000)}).status_code == 413
     chunked = client.post("/activelearning/random", content=iter([bytes(2000)]))
     assert chunked.status_code == 413
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a connection's owner")
+def test_without_logins_only_the_servers_own_account_is_answered(server, monkeypatch, tmp_path):
+    client, own = server.client, os.geteuid()
+    assert client.get("/datastore/image?image=loose").status_code == 200
+    monkeypatch.setattr(os, "geteuid", lambda: own + 1)
+    refused = client.get("/datastore/image?image=loose")
+    assert refused.status_code == 403 and "only the account that started it" in refused.json()["detail"]
+    assert client.get("/auth/").status_code == 200
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(accounts, "TABLES", tmp_path / "none")
+        assert client.get("/info/").status_code == 200
+    server.service.users.add("annotator1", PASSWORD, Role.ANNOTATOR)
+    client.log_in("annotator1", PASSWORD)
+    assert client.get("/info/").status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a connection's owner")
+@pytest.mark.parametrize("address", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_a_connections_owner_is_found_in_either_table(address, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        try:
+            connection = socket.create_connection((address, listener.getsockname()[1]))
+        except OSError:
+            pytest.skip("there is no IPv6")
+        with connection, listener.accept()[0] as accepted:
+            scope = {"client": accepted.getpeername(), "server": accepted.getsockname()}
+            assert not accounts.is_from_another_account(scope)
+            monkeypatch.setattr(os, "geteuid", lambda: -1)
+            assert accounts.is_from_another_account(scope)
+
+
+def test_logins_differ_by_more_than_letter_case(service):
+    service.users.add("Ann", PASSWORD, Role.ANNOTATOR)
+    with pytest.raises(PleuraError, match="more than letter case"):
+        service.users.add("ann", PASSWORD, Role.REVIEWER)
+    service.users.add("Ann", PASSWORD, Role.REVIEWER)
+    assert [(user.name, user.role) for user in service.users.all()] == [("Ann", Role.REVIEWER)]

@@ -72,3 +72,22 @@ def test_approval_is_of_the_version_that_was_shown(reviewer, client, changed_mea
     logic.updateLabelInfo(entry, "final", "approved", "easy", "someone", "")
     states = client.get("/pleura/subjects/loose").json()["phases"][0]["states"]
     assert states["liver"] == ("edited" if changed_meanwhile else "reviewed")
+
+
+@pytest.mark.parametrize("organ", [Organ.SPLEEN, Organ.LIVER], ids=["another organ", "the same organ"])
+def test_a_stale_save_never_undoes_an_annotators_edit(reviewer, client, tmp_path, organ):
+    logic, entry, desktop = reviewer
+    client.submit("loose", edited(rows=2)).raise_for_status()
+    [volume], [drawn] = (
+        desktop.getNodesByClass(f"vtkMRML{kind}Node") for kind in ("ScalarVolume", "Segmentation")
+    )
+    set_segment(drawn, organ.key, Volume(edited(organ=organ).mask(organ), SAGITTAL.affine), volume)
+    tag = entry.getNewVersionName()
+    entry.updateSegmentationMetaByVerionTag(tag=tag, status="approved", approvedBy="someone")
+    desktop.saveNode(drawn, tmp_path / "edited.nrrd")
+    logic.saveLabelInMonaiServer(entry, str(tmp_path / "edited.nrrd"), tag)
+
+    expected = edited(rows=2) if organ is Organ.LIVER else edited(edited(rows=2), organ=organ)
+    assert same(client.label_in(client.get("/pleura/phases/loose/label")), expected)
+    states = client.get("/pleura/subjects/loose").json()["phases"][0]["states"]
+    assert (states["liver"], states["spleen"]) == ("edited", "edited" if organ is Organ.LIVER else "reviewed")

@@ -7,6 +7,7 @@ import pytest
 import toy_trainer
 from live_server import wait_until
 from pleura.server.dmri import trainer
+from pleura.studies.users import Role
 from stock_plugin import Annotator, ErrorDialog
 from toy_server import toy_server
 
@@ -56,3 +57,18 @@ def test_training_starts_by_itself_and_its_verdict_outlives_a_restart(studies):
     with toy_server(studies) as server:
         stats = server.client.get("/info/").json()["train_stats"]["retrain"]
     assert (stats["best_metric"], stats["result"]) == (0.9, "Better.")
+
+
+def test_with_logins_only_its_starter_or_a_reviewer_stops_a_run(server, client):
+    def as_user(name, role=Role.ANNOTATOR):
+        server.service.users.add(name, "a long password", role)
+        return {"Authorization": f"Bearer {server.service.users.token(name, seconds=600)}"}
+
+    starter, other, reviewer = as_user("starter"), as_user("other"), as_user("reviewer", Role.REVIEWER)
+    client.headers.update(other)
+    for stopper in (starter, reviewer):
+        client.post("/train/retrain", json={"minutes": toy_trainer.RUNS_ON}, headers=starter)
+        assert client.delete("/train/").status_code == 403
+        assert "stopping" not in client.get("/train/").json()
+        assert client.delete("/train/", headers=stopper).json()["stopping"]
+        assert ending(client)["result"] == "Stopped."

@@ -1,17 +1,19 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from pleura.errors import PleuraError
-from pleura.imaging.formats import write_volume
+from pleura.imaging.formats import read_header, write_volume
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label
+from pleura.imaging.label_files import read_label, write_label
 from pleura.imaging.organs import LUNGS, Organ
 from pleura.studies import history
 from pleura.studies.folder import ConflictError
+from pleura.studies.provenance import STATES_NOTE, write_proposal
 from pleura.studies.states import SCORABLE, State
 from pleura.studies.store import Studies, WithheldError
 from toy_body import toy_image, toy_label
@@ -140,3 +142,61 @@ def test_people_and_format_version(studies, phase, tmp_path_factory):
     (copy.path / "pleura.json").write_text('{"format": 2}')
     with pytest.raises(PleuraError, match="format 2"):
         Studies(copy.path)
+
+
+@pytest.mark.parametrize("damage", [None, b"", b'{"versions": [{"number": 1, "auth', b'{"versions": []}'])
+def test_lost_records_are_rebuilt_from_the_labels(studies, phase, damage):
+    mixed = dict.fromkeys(Organ, State.ACCEPTED) | {Organ.LIVER: State.EDITED, Organ.SKIN: State.UNSEEN}
+    studies.save_label(phase, WHOLE, mixed, author="Zoë")
+    studies.save_label(
+        phase, Label(LUNGS_ONLY.flat, frozenset({Organ.SPLEEN})), State.REVIEWED, author="second"
+    )
+    before = [replace(version, image_signature="") for version in studies.history(phase)]
+    records = studies.path / "labels/history/scan/versions.json"
+    records.unlink() if damage is None else records.write_bytes(damage)
+
+    assert studies.history(phase) == before and studies.current(phase) == before[1]
+    assert studies.save_label(phase, WHOLE, State.REVIEWED, author="third", as_reviewer=True).number == 3
+    assert [record["author"] for record in json.loads(records.read_text())["versions"]] == [
+        "Zoë",
+        "second",
+        "third",
+    ]
+    assert studies.read_label(phase, 2).label.traced == LUNGS
+
+
+def test_the_current_label_needs_nothing_but_its_own_file(studies, phase):
+    studies.save_label(phase, WHOLE, State.ACCEPTED, author="first")
+    (studies.path / "labels/history/scan/0001.nii.gz").write_bytes(b"junk")
+    assert studies.read_label(phase).label.traced == tuple(Organ)
+    shutil.rmtree(studies.path / "labels/history")
+    assert (studies.current(phase).author, studies.current(phase).states[Organ.LIVER]) == (
+        "first",
+        State.ACCEPTED,
+    )
+    write_volume(toy_image(seed=1), studies.path / "scan.nii.gz")
+    studies.refresh()
+    with pytest.raises(WithheldError, match="image has changed"):
+        studies.current(studies.phase("scan"))
+
+
+@pytest.mark.parametrize("extension", [".nii.gz", ".nrrd", ".seg.nrrd"])
+def test_a_models_file_is_predicted_except_where_it_was_changed(studies, phase, extension):
+    path = studies.path / f"labels/final/scan{extension}"
+    write_proposal(WHOLE.on(phase.grid.canonical()), path)
+    assert set(studies.current(phase).states.values()) == {State.PREDICTED}
+
+    flat = WHOLE.flat.array.copy()
+    flat.flat[np.flatnonzero(flat == Organ.LIVER)[0]] = Organ.SKIN
+    notes = {STATES_NOTE: read_header(path).notes[STATES_NOTE]}
+    write_label(Label(WHOLE.flat.with_array(flat)), path, notes=notes)
+    assert studies.current(phase).checked == {Organ.LIVER}
+
+
+def test_a_renamed_images_label_is_found_without_a_server(studies, phase):
+    studies.save_label(phase, WHOLE, State.EDITED, author="first")
+    (studies.path / "scan.nii.gz").rename(studies.path / "child.nii.gz")
+    write_volume(toy_image(seed=1), studies.path / "another.nii.gz")
+    problems = []
+    assert [found.id for _, found, _ in Studies(studies.path).labelled(problems)] == ["child"]
+    assert problems == [] and [path.name for path in studies.path.glob("labels/history/*")] == ["child"]

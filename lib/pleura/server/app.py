@@ -125,6 +125,7 @@ class BaseApp(MONAILabelApp):
         """
         task = self.model(request.get("model"))
         request = {"client_id": NAMELESS, **request, "image": str(request.get("image", ""))}
+        request["model"] = request.get("model") or next(iter(self._infers))
         with ExitStack() as files:
             if request.get("session_id") and not request.get("file"):
                 request["file"] = str(files.enter_context(self.sessions().file(request["session_id"])))
@@ -136,6 +137,7 @@ class BaseApp(MONAILabelApp):
     def batch_infer(self, request: Mapping[str, Any], datastore: Datastore | None = None) -> dict[str, Any]:
         """Returns `result`, a sentence; `images`, the ids that were done; and `failed`, id -> cause."""
         self.model(request.get("model"))
+        request = {**request, "model": request.get("model") or next(iter(self._infers))}
         options = parsed(BatchParams, request)
         image_ids = self._chosen(options.images)[: options.max_batch_size or None]
         done, failed = [], {}

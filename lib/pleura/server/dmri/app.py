@@ -87,7 +87,7 @@ class DmriApp(BaseApp, MONAILabelApp):
 
     def init_batch_infer(self) -> Callable[[dict[str, Any]], None]:
         def predict_and_store(request: dict[str, Any]) -> None:
-            task = self.model(request.get("model"))
+            task = self.model(request["model"])
             if not isinstance(task, AutomaticTask):
                 raise PleuraError("This model needs a person's strokes, so it cannot run in a batch.")
             task.store(request)

@@ -75,7 +75,7 @@ class AutomaticTask(ProposalTask):
         subject, phase = self._annotation.catalogue.locate(request["image"])
         proposal = self.propose(self._annotation.target(subject, phase), None, request)
         if proposal.predicted:
-            predicted, model = proposal.label.only(proposal.predicted), request.get("model") or "propagation"
+            predicted, model = proposal.label.only(proposal.predicted), request["model"]
             self._annotation.submissions.store_original(phase, predicted, model)
             self._annotation.submissions.store_prediction(phase, predicted, model)
 

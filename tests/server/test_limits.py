@@ -1,0 +1,54 @@
+"""However many clients ask, only so much is in memory."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from live_server import wait_until
+from pleura.annotation import cycle_jobs, predictions
+from pleura.server.dmri import model_routes
+from pleura.server.http.turns import MOST_IN_HAND
+from toy_body import SAGITTAL
+from toy_server import TRUTH
+
+
+def test_clicks_wait_their_turn_unread_and_block_nothing_else(server, client):
+    release, running, read = threading.Event(), [], []
+    read_upload = model_routes.uploaded_label
+    server.patch.setattr(model_routes, "uploaded_label", lambda *given: read.append(1) or read_upload(*given))
+    server.patch.setattr(
+        predictions, "refine", lambda *given: (running.append(1), release.wait(60), TRUTH)[-1]
+    )
+    click = {"organ": "liver", "outside": [SAGITTAL.to_world([9, 12, 5]).tolist()]}
+    with ThreadPoolExecutor(10) as pool:
+        replies = [
+            pool.submit(client.upload, "POST", "/pleura/phases/loose/clicks", TRUTH, **click)
+            for _ in range(10)
+        ]
+        try:
+            wait_until(
+                lambda: server.service.requests._waiting == 10 and len(read) >= MOST_IN_HAND and running[1:]
+            )
+            assert client.get("/info/").is_success
+            assert (len(running), len(read)) == (predictions.MOST_AT_ONCE, MOST_IN_HAND)
+        finally:
+            release.set()
+        assert all(reply.result().is_success for reply in replies)
+
+
+def test_only_so_many_cycle_jobs_wait(server, client):
+    def start(person):
+        return client.post(
+            "/pleura/subjects/cycle/propagate", data={"params": json.dumps({"client_id": person})}
+        )
+
+    release = threading.Event()
+    server.model.hold = lambda: release.wait(60)
+    server.patch.setattr(cycle_jobs, "MOST_UNFINISHED", 3)
+    try:
+        assert [start(person).status_code for person in "abcd"] == [200, 200, 200, 429]
+        again = start("c").json()["id"]
+    finally:
+        release.set()
+    wait_until(lambda: client.get(f"/pleura/jobs/{again}").json()["state"] == "done")
+    assert start("d").is_success
