@@ -112,6 +112,23 @@ def test_edits_to_one_proposal_are_merged_across_a_restart(studies):
         assert server.client.submit("loose", edited(rows=2), person="c").status_code == 409
 
 
+def test_two_windows_under_the_default_name_undo_nothing_silently(client):
+    client.submit("loose")
+    for _ in range(2):
+        client.next_id("user-xyz", image="loose")
+        client.run("loose", person="user-xyz")
+    client.submit("loose", edited(), person="user-xyz").raise_for_status()
+    assert client.submit("loose", edited(organ=Organ.SPLEEN), person="user-xyz").status_code == 409
+    assert same(current(client), edited())
+
+
+def test_one_person_may_undo_their_own_edit(client):
+    client.next_id(image="loose")
+    client.run("loose")
+    client.submit("loose", edited()).raise_for_status()
+    assert client.submit("loose").json()["states"] == ACCEPTED
+
+
 def test_two_organs_grown_into_one_place_conflict(client):
     gap = np.argwhere(TRUTH.flat.array == Organ.SKIN)[200]
     replies = []

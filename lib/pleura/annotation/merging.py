@@ -31,10 +31,15 @@ def merge(label: Label, model_output: frozenset[Organ], stored: StoredLabel, ope
     changed = {name for name in differing if sent.get(name) != opening.screen.get(name)}
     changed -= {organ.key for organ in model_output}
     only_accepted = {organ.key for organ in Organ if stored.states[organ] is State.ACCEPTED}
+    edited = {organ.key for organ in stored.version.checked} - only_accepted
 
     never_shown = differing - sent.keys() - opening.screen.keys()
     kept = never_shown | (changed_by_others - changed)
     conflicts = (changed_by_others & changed) - only_accepted
+    # Either the person has undone their own edit, or a second window under their name never had it.
+    conflicts |= {
+        name for name in differing - kept if sent.get(name, "") == opening.other_screen.get(name)
+    } & edited
     if not kept:
         return Merged(label, conflicts=frozenset(conflicts))
 

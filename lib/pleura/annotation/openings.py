@@ -32,7 +32,7 @@ def parts_of(label: Label | None) -> Parts:
 
 def checked_parts(stored: StoredLabel | None) -> Parts:
     names = {UNREADABLE, *(organ.key for organ in stored.version.checked)} if stored else set()
-    return {name: mask for name, mask in parts_of(stored and stored.label).items() if name in names}
+    return {name: mask for name, mask in parts_of(stored.label if stored else None).items() if name in names}
 
 
 class Opening(BaseModel, frozen=True):
@@ -40,7 +40,8 @@ class Opening(BaseModel, frozen=True):
 
     `screen` is the label that they last got or sent. `known` is the stored label's checked parts when they
     opened it; None for a script that saves without opening. `version` is that label's number, and `warned`
-    the version over which their last submission was refused.
+    the version over which their last submission was refused. `other_screen` is a label that this name was
+    given earlier and did not save: someone who shares the name may still have it open.
     """
 
     image: str = ""
@@ -48,13 +49,15 @@ class Opening(BaseModel, frozen=True):
     known: Parts | None = None
     version: int = 0
     warned: int = 0
+    is_saved: bool = False
+    other_screen: Parts = {}
 
 
 class _Download(BaseModel, frozen=True):
-    """`is_one_of_several`: an earlier image of this id was sent as well."""
+    """The checksum of the image that was last sent under an id, and those of any others before it."""
 
     image: str
-    is_one_of_several: bool = False
+    earlier: list[str] = []
 
 
 class Openings:
@@ -73,16 +76,16 @@ class Openings:
     def note_image(self, person: str, phase: Phase) -> None:
         """The person was sent the image as it is now."""
         checksum, earlier = self._studies.checksum(phase), self._download(person, phase)
-        is_one_of_several = earlier is not None and (earlier.is_one_of_several or earlier.image != checksum)
-        self._images.set(
-            _key(person, phase), _Download(image=checksum, is_one_of_several=is_one_of_several).model_dump()
-        )
+        others = sorted({earlier.image, *earlier.earlier} - {checksum}) if earlier else []
+        self._images.set(_key(person, phase), _Download(image=checksum, earlier=others).model_dump())
         if (opening := self._opening(person, phase)) and opening.image != checksum:
             self._labels.set(_key(person, phase), None)
 
     def note_label(self, person: str, phase: Phase, shown: Label | None, stored: StoredLabel | None) -> None:
         """The person has opened the phase, and was `shown` this while the folder held `stored`."""
+        earlier = self._opening(person, phase) or Opening()
         opening = Opening(
+            other_screen=earlier.other_screen if earlier.is_saved or not earlier.screen else earlier.screen,
             image=self._studies.checksum(phase),
             screen=parts_of(shown),
             known=checked_parts(stored),
@@ -109,12 +112,17 @@ class Openings:
         opening, own = self._opening(person, phase), self._download(person, phase)
         sent = own or self._download(NAMELESS, phase)
         given = {found.image for found in (opening, sent) if found}
-        is_unknown = not own and not opening and sent is not None and sent.is_one_of_several
+        is_unknown = not own and not opening and sent is not None and bool(sent.earlier)
         if is_unknown or given - {self._studies.checksum(phase)}:
             raise ConflictError(
                 f"The image {phase.id} has changed on the server since it was opened, so nothing was saved. "
                 "Open it again, by Next Sample or by a download that gives your client_id."
             )
+
+    def earlier_images(self, person: str, phase: Phase) -> list[str]:
+        """The checksums of replaced images that were sent under this name."""
+        sent = self._download(person, phase) or self._download(NAMELESS, phase)
+        return sent.earlier if sent else []
 
     def _opening(self, person: str, phase: Phase) -> Opening | None:
         with suppress(KeyError, ValidationError):

@@ -84,9 +84,10 @@ class Submissions:
         with self._saving[phase.id]:
             stored, opening = self._catalogue.label(phase), self._openings.of(person, phase)
             label = self._with_hidden_voxels(sent.label, stored, checksum)
-            model_output = sent.model_output | self._proposals.model_output(phase, label)
-            if label is not sent.label:
-                model_output |= self._proposals.model_output(phase, sent.label)
+            model_output = self._model_output(phase, sent, label, person)
+            if review is not None:
+                # The stock Reviewer shows no refusal: it gets none on suspicion, and a retry decides nothing.
+                opening = opening.model_copy(update={"other_screen": {}, "warned": 0})
             merged = Merged(label)
             if stored and base is None:
                 merged = merge(label, model_output, stored, opening)
@@ -119,7 +120,7 @@ class Submissions:
                 kept = stored.label.only(ALL_ORGANS - replaced)
                 label = kept.completed_with(label)
                 states |= {organ: stored.states[organ] for organ in kept.traced}
-            if label.traced and parts_of(label) != parts_of(stored and stored.label):
+            if label.traced and parts_of(label) != parts_of(stored.label if stored else None):
                 base = stored.version.number if stored else 0
                 self._studies.save_label(
                     phase, label, states, author=f"model {model}", source=BATCH, base=base
@@ -133,6 +134,15 @@ class Submissions:
         with self._studies.lock("labels"):
             write_original(self._studies.path, phase, checksum, prediction, model)
         self._catalogue.note_original(phase)
+
+    def _model_output(self, phase: Phase, sent: SentLabel, label: Label, person: str) -> frozenset[Organ]:
+        """`label` is the sent one with its hidden voxels back."""
+        organs = sent.model_output
+        for form in {label, sent.label}:
+            organs |= self._proposals.model_output(phase, form)
+        for checksum in self._openings.earlier_images(person, phase):
+            organs |= self._proposals.logged(checksum, label)
+        return organs
 
     def _base(self, phase: Phase, stored: StoredLabel | None, base: int | None) -> int:
         """What batch inference has saved since the person started is nobody's work."""
@@ -152,8 +162,8 @@ class Submissions:
         *,
         is_review: bool,
     ) -> None:
-        """The stock Reviewer shows no refusal, so there a second try is no decision."""
-        if not merged.conflicts or (opening.warned == current.number and not is_review):
+        """An annotator who submits again has decided."""
+        if not merged.conflicts or opening.warned == current.number:
             return
         self._openings.set(person, phase, opening.model_copy(update={"warned": current.number}))
         remedy = (
@@ -220,4 +230,11 @@ def _after_saving(opening: Opening, sent: Label, merged: Merged, version: Versio
         known = {name: mask for name, mask in saved.items() if name not in merged.kept}
         known |= {name: mask for name, mask in opening.known.items() if name in merged.kept}
     number = opening.version if merged.kept else version.number
-    return Opening(image=version.image_checksum, screen=parts_of(sent), known=known, version=number)
+    return Opening(
+        image=version.image_checksum,
+        screen=parts_of(sent),
+        known=known,
+        version=number,
+        is_saved=True,
+        other_screen={} if opening.warned else opening.other_screen,
+    )

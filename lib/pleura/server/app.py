@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from starlette.types import ASGIApp
 
 from pleura.concurrency import Activity
 from pleura.errors import PleuraError, describe_failure
+from pleura.files import remove_abandoned_below
 from pleura.imaging.formats import EXTENSIONS
 from pleura.server.background import BackgroundWork
 from pleura.server.datastore import ORIGINAL
@@ -92,7 +94,11 @@ class BaseApp(MONAILabelApp):
         return web_app(self)
 
     def start(self) -> None:
-        self._threads = [threading.Thread(target=worker, daemon=True) for worker in self.workers()]
+        workers: list[Callable[[], None]] = [
+            *self.workers(),
+            partial(remove_abandoned_below, self.folder.path),
+        ]
+        self._threads = [threading.Thread(target=worker, daemon=True) for worker in workers]
         for thread in self._threads:
             thread.start()
 

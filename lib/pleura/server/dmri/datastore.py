@@ -97,9 +97,10 @@ class StudiesDatastore(FolderDatastore):
         return [image_id for image_id, organs in checked.items() if organs & (wanted or organs)]
 
     def get_image_uri(self, image_id: str) -> str:
-        """The image's own file if that holds this phase alone, or else a copy."""
+        """The image's own file if that holds this phase alone, on one grid; or else a copy."""
         phase = self.phase(image_id)
-        if extension_of(phase.files[0].name) and read_header(phase.files[0]).phase_count == 1:
+        is_plain = extension_of(phase.files[0].name) and not phase.grid.other_affines
+        if is_plain and read_header(phase.files[0]).phase_count == 1:
             return str(phase.files[0])
         return str(self._copy(phase, self.folder.cache("phases") / image_name(phase)))
 
