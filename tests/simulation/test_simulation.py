@@ -91,7 +91,7 @@ def test_atelectasis_is_bright_and_counts_as_lung_and_an_effusion_does_not_count
     assert all(ill > 2 * well for (well, _), (ill, _) in zip(healthy, diseased, strict=True))
 
 
-def test_a_solid_organ_is_labelled_from_a_third_of_a_slice_and_a_lung_from_half():
+def test_a_spleen_is_labelled_from_two_fifths_of_a_slice_and_a_lung_from_half():
     def label(tissue, fifths):
         return appearance_of(0, *[tissue] * fifths, *[Tissue.MUSCLE] * (5 - fifths))[1]
 

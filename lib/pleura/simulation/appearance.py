@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pleura.imaging.organs import INNER_ORGANS, LUNGS
+from pleura.imaging.organs import INNER_ORGANS, KIDNEYS, LUNGS, Organ
 from pleura.simulation.contrast import FATTY, Sequence, tissue_signals
 from pleura.simulation.ct import grey_level
 from pleura.simulation.fine_body import FINE_PARTS
@@ -27,9 +27,10 @@ from pleura.simulation.tissues import (
     Tissue,
 )
 
-# Tracers outline a solid organ wherever it shows in a thick slice, which is from about this share of it.
-VISIBLE_SHARE = 0.33
-ATELECTASIS_CHANCE = 0.12
+# A voxel belongs to an organ that fills half of it. Kidneys and spleen outshine their surroundings, so
+# they show, and are traced, from a smaller share.
+LEAST_SHARE = dict.fromkeys(INNER_ORGANS, 0.5) | dict.fromkeys((*KIDNEYS, Organ.SPLEEN), 0.37)
+ATELECTASIS_CHANCE = 0.1
 EFFUSION_CHANCE = 0.05
 LESION_CHANCE = 0.15
 IRON_OVERLOAD_CHANCE = 0.1
@@ -118,7 +119,7 @@ def _varied(rng: np.random.Generator, signals: np.ndarray) -> np.ndarray:
     """With iron overload, dark marrow, and neighbours as bright as the organs beside them."""
     if rng.random() < IRON_OVERLOAD_CHANCE:
         for organ in (Tissue.LIVER, Tissue.SPLEEN):
-            signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.4, 2))
+            signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.6))
     if rng.random() < 0.4:
         signals[[Tissue.MARROW, Tissue.CORTICAL_BONE]] *= rng.uniform(0.15, 0.8)
     for organ, neighbours in _LOOKALIKES.items():
@@ -184,7 +185,7 @@ def _labelled(columns: np.ndarray) -> np.ndarray:
     for organ, share in zip(INNER_ORGANS, columns[_ORGANS], strict=True):
         # Blurred, the few sub-slices give a share that changes smoothly.
         share = cv2.GaussianBlur(share.reshape(-1, share.shape[-1]), (5, 5), 0.9).reshape(share.shape)
-        excess = share - (0.5 if organ in LUNGS else VISIBLE_SHARE)
+        excess = share - LEAST_SHARE[organ]
         np.copyto(flat, np.uint8(organ), where=excess > best)
         np.maximum(best, excess, out=best)
     return flat

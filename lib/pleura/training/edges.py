@@ -21,7 +21,9 @@ PATCHES_PER_BATCH = 12
 SIDE = 128
 # By class: lung, kidney, liver and spleen.
 BLUNDER_CHANCES = (0.5, 0.4, 0.8, 0.5)
-STRAY_CHANCE = 0.07
+# Of a class's chance of a blunder.
+STRAY_CHANCE = 0.35
+MISSED_CHANCE = 0.05
 SWOLLEN_CHANCE = 0.25
 RELIT_CHANCE = 0.12
 MIRRORED_CHANCE = 0.2
@@ -147,7 +149,9 @@ def _faulty_drafts(
 
     smooth, drafts = cv2.GaussianBlur(halved(brightness), (0, 0), 1.2), np.zeros((len(targets), *_HALF), bool)
     free, cells = halved(targets.max(axis=0)) < 0.5, np.indices(_HALF, np.float32)
-    for draft, target, neighbour, chance in zip(drafts, targets, neighbours, BLUNDER_CHANCES, strict=True):
+    for draft, target, neighbour, chance_of_class in zip(
+        drafts, targets, neighbours, BLUNDER_CHANCES, strict=True
+    ):
         if target.any() or neighbour.any():
             across = (rng.normal(0.2, 0.25) + 0.2 * _noise(rng, _HALF, 50 / cell_mm)).clip(0, 1)
             soft = halved(target) * (1 - across) + halved(neighbour) * across
@@ -157,6 +161,7 @@ def _faulty_drafts(
             draft[:] = cv2.remap(
                 soft, columns, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
             ) > rng.uniform(0.3, 0.68)
+        chance = chance_of_class
         while draft.any() and rng.random() < chance:
             _blunder(rng, draft, smooth, free, cell_mm)
             chance *= 0.65
@@ -165,10 +170,10 @@ def _faulty_drafts(
             disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * int(rng.integers(1, 6)) + 1,) * 2)
             swollen = (cv2.dilate if rng.random() < 0.6 else cv2.erode)(draft.view(np.uint8), disc) > 0
             np.copyto(draft, swollen, where=_noise(rng, _HALF, 80 / cell_mm) > -0.3)
-        if rng.random() < STRAY_CHANCE:
-            middle = rng.integers(_HALF[0], size=2)
-            alike = np.abs(smooth - smooth[tuple(middle)]) < 0.1
-            draft |= _blob(rng, middle, rng.uniform(6, 30) / cell_mm) & alike & free
+        if rng.random() < MISSED_CHANCE:
+            draft[:] = False
+        if rng.random() < STRAY_CHANCE * chance_of_class:
+            draft |= _stray(rng, smooth, free, cell_mm)
     return drafts.repeat(2, axis=1).repeat(2, axis=2).astype(np.float32)
 
 
@@ -187,6 +192,17 @@ def _blunder(
         draft |= cv2.GaussianBlur((taken | draft).astype(np.float32), (0, 0), 1.5) > 0.5
     else:
         draft &= ~(blob & (unlike > rng.uniform(-0.1, 0.1)))
+
+
+def _stray(rng: np.random.Generator, smooth: np.ndarray, free: np.ndarray, cell_mm: float) -> np.ndarray:
+    """A smooth region of other tissue, of about one brightness, that ABCNet might take for an organ."""
+    tissue = np.argwhere(free & (smooth > 0.5 * smooth.mean()))
+    if not len(tissue):
+        return np.zeros(_HALF, bool)
+    middle = rng.choice(tissue)
+    alike = np.abs(smooth - smooth[tuple(middle)]) < rng.uniform(0.06, 0.25)
+    region = _blob(rng, middle, rng.uniform(10, 55) / cell_mm) & alike & free
+    return cv2.GaussianBlur(region.astype(np.float32), (0, 0), 2) > 0.5
 
 
 def _blob(rng: np.random.Generator, middle: np.ndarray, radius: float) -> np.ndarray:
