@@ -25,7 +25,7 @@ def training_progress() -> Iterator[Callable[["Progress"], None]]:
     from pleura.training import ranks
 
     layout = "Training {l_bar}{bar}| {elapsed}{postfix}"
-    with tqdm(total=1.0, bar_format=layout, mininterval=2, disable=not ranks.leads()) as bar:
+    with tqdm(total=1.0, bar_format=layout, mininterval=2, miniters=0, disable=not ranks.leads()) as bar:
 
         def show(progress: "Progress") -> None:
             bar.set_postfix_str(f"loss {progress.loss:.3f}", refresh=False)

@@ -54,7 +54,7 @@ def pretrain(
         raise PleuraError(f"There is no network '{min(unknown)}'. Choose from {', '.join(SHARES)}.")
     if only and start is None:
         raise PleuraError("To train only some networks, give a model for the others with --start.")
-    model = Model.load(start) if start else _initial_model()
+    model = Model.load(start) if start else initial_model()
     if model.edges is None and (not only or {"edges", "confidence"} & set(only)):
         if only and not {"edges", "confidence"} <= set(only):
             raise PleuraError(f"The model in {start} has no edge stage yet: train both edges and confidence.")
@@ -108,7 +108,7 @@ def _train(
         run.stage(name, span, head, loss, [torch.optim.Adam(head.parameters(), rate)])
 
 
-def _initial_model() -> Model:
+def initial_model() -> Model:
     """ImageNet weights in DL-R's backbone, random ones elsewhere, and a scale learnt from simulated scans."""
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
