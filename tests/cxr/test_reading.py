@@ -11,9 +11,12 @@ import pytest
 from cxr_films import chest, write_dicom, write_png
 from pleura.cxr import reading as reading_module
 from pleura.cxr.classifier import Classifier
-from pleura.cxr.labels import Read
+from pleura.cxr.labels import Answer, Read
+from pleura.cxr.picture_check import FilmPose, PictureCheck
+from pleura.cxr.preprocessing import read_film
 from pleura.cxr.reading import BlindedReading
 from pleura.cxr.reads import adjudicated, reads_in_folder
+from pleura.cxr.settings import Method
 from pleura.errors import PleuraError
 from pleura.studies.folder import ConflictError, StudiesFolder
 
@@ -201,3 +204,13 @@ def test_a_refused_picture_can_still_be_read_but_gets_no_answer(studies):
     reading.give("0", "ann", Read.EQUIVOCAL)
     with pytest.raises(PleuraError, match="other than a chest"):
         reading.answers("0", "ann")
+
+
+def test_evidence_lies_over_a_turned_picture_as_it_is_stored(studies, monkeypatch):
+    write_png(studies / "c.png", np.rot90(chest(0, "right")))
+    monkeypatch.setattr(PictureCheck, "pose_of", lambda self, film: FilmPose(quarter_turns=1))
+    monkeypatch.setattr(reading_module, "saliency", lambda classifier, film, *_: film / 255)
+    reading = opened(studies)
+    reading.give("c", "ann", Read.RIGHT)
+    evidence = reading.evidence("c", "ann", Method.GRADCAM, Answer.PRESENT).array[..., 0].T
+    np.testing.assert_allclose(evidence, read_film(studies / "c.png") / 255, atol=0.01)

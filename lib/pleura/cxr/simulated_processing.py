@@ -52,8 +52,8 @@ def _local_contrast(picture: np.ndarray, random: np.random.Generator) -> np.ndar
 def _compressed_range(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Digital detectors' software weakens the broad shapes, so that the mediastinum can be seen through."""
     cells = int(random.integers(4, 16))
-    broad = cv2.resize(picture, (cells, cells), interpolation=cv2.INTER_AREA).astype(np.float32)
-    broad = cv2.resize(broad, picture.shape, interpolation=cv2.INTER_CUBIC)
+    coarse = cv2.resize(picture, (cells, cells), interpolation=cv2.INTER_AREA).astype(np.float32)
+    broad = cv2.resize(coarse, picture.shape, interpolation=cv2.INTER_CUBIC)
     return as_bytes(picture - random.uniform(0.2, 0.7) * (broad - 128))
 
 
