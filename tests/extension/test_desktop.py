@@ -48,7 +48,7 @@ def test_no_key_is_one_of_slicers_own(module, app):
     user.module.cleanup()
 
 
-def test_saving_the_scene_writes_no_image_and_quitting_does_not_ask_to(user, app, tmp_path):
+def test_saving_the_scene_writes_no_image_and_quitting_does_not_ask_to(user, server, app, tmp_path):
     user.press("O", "N", "J")
     user.see()
     QtTest.QTest.keyClick(

@@ -113,7 +113,7 @@ def test_a_draft_waits_while_its_image_is_another(editor, studies):
 @pytest.mark.parametrize(
     ("origin", "status", "unseen"), [("approved", "unsent", 0), ("propagated", "equivocal", 6)]
 )
-def test_a_draft_of_version_0_1_opens_whole(origin, status, unseen, server, newcomer, tmp_path):
+def test_a_draft_of_version_0_1_opens_whole(origin, status, unseen, shared_server, newcomer, tmp_path):
     def digest(content):
         return hashlib.sha256(content).hexdigest()[:16]
 
@@ -134,7 +134,7 @@ def test_a_draft_of_version_0_1_opens_whole(origin, status, unseen, server, newc
     (folder / f"{digest(b'loose')}-{digest(image.tobytes())}.json").write_text(json.dumps(record))
 
     user = newcomer
-    user.connect(server.address)
+    user.connect(shared_server.address)
     assert user.open("loose") == "Restored your unsent work on phase 0." and user.strip == [status]
     assert user.shows(edited().only(frozenset(Organ) - {Organ.SPLEEN}))
     assert np.array_equal(user.mask("unreadable"), LIVER_ROW) and len(user.cycle.current.unseen) == unseen
@@ -148,7 +148,7 @@ def test_a_damaged_draft_is_set_aside(editor, tmp_path):
     assert editor.shows(TRUTH) and draft.with_suffix(".damaged").exists()
 
 
-def test_a_disk_that_takes_no_drafts_is_reported(user, app, tmp_path):
+def test_a_disk_that_takes_no_drafts_is_reported(user, server, app, tmp_path):
     (tmp_path / "Pleura").write_text("in the way")
     user.paint("liver", LIVER_ROW, "Remove")
     assert "Drafts cannot be saved" in user.phases.remarks.text

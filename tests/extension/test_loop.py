@@ -109,7 +109,7 @@ def test_a_stroke_spares_the_skin_and_takes_voxels_from_a_neighbour(user):
         assert user.shows(TRUTH) and user.strip[0] == "predicted"
 
 
-def test_propagation_spares_edited_and_approved_phases_and_can_be_undone(user):
+def test_propagation_spares_edited_and_approved_phases_and_can_be_undone(user, server):
     user.press("P")
     user.go_to(1)
     user.see()

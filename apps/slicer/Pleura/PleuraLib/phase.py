@@ -106,7 +106,7 @@ class Phase:
     @property
     def seen_counts(self) -> dict[str, tuple[int, int]]:
         """For each traced organ: how many of its slices have been seen, and how many it has."""
-        return {o: self.seen.count(self.drawing, o, self.grid.slice_axis) for o in self.drawing.traced}
+        return self.seen.counts(self.drawing, self.grid.slice_axis)
 
     @property
     def seen_organs(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from PleuraLib.changes import Change
 from PleuraLib.drawing import Drawing
@@ -15,11 +16,12 @@ SHARE_TO_SEE = 0.8
 Mark = tuple[str, int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Seen:
     """`slices` holds the indices seen for each segment and axis."""
 
     slices: Mapping[tuple[str, int], frozenset[int]] = field(default_factory=dict)
+    _counted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def all_of(cls, drawing: Drawing) -> Seen:
@@ -49,10 +51,17 @@ class Seen:
                     slices[organ, axis] -= changed
         return Seen(slices)
 
-    def count(self, drawing: Drawing, organ: str, usual_axis: int) -> tuple[int, int]:
-        """How many of a traced organ's slices are seen, of how many, along the axis that is furthest on."""
+    def counts(self, drawing: Drawing, usual_axis: int) -> dict[str, tuple[int, int]]:
+        """For each traced organ: how many slices are seen, of how many, along the axis furthest on."""
+        # The panel asks at every tick.
+        if self._counted.get("drawing") is not drawing:
+            counts = {organ: self._count(drawing, organ, usual_axis) for organ in drawing.traced}
+            self._counted.update(drawing=drawing, counts=counts)
+        return dict(self._counted["counts"])
+
+    def _count(self, drawing: Drawing, organ: str, usual_axis: int) -> tuple[int, int]:
         counts = [
-            (len(drawing.slices[organ][axis] & self.slices.get((organ, axis), frozenset())), len(along))
+            (len(along & self.slices.get((organ, axis), frozenset())), len(along))
             for axis, along in enumerate(drawing.slices[organ])
         ]
         return max([counts[usual_axis], *counts], key=lambda count: count[0] / count[1])

@@ -31,12 +31,17 @@ class Strip:
     def __init__(self, go_to: Callable[[int], None]) -> None:
         self._go_to = go_to
         self.buttons: list[Any] = []
+        self._shown: object = None
         self.widget = qt.QWidget()
         self._layout = qt.QGridLayout(self.widget)
         self._layout.setContentsMargins(0, 0, 0, 0)
         self._layout.setSpacing(2)
 
     def show(self, phases: Sequence[Phase], current: int) -> None:
+        shown = (current, [(phase.work, phase.seen, phase.states, phase.conflict) for phase in phases])
+        if shown == self._shown:
+            return
+        self._shown = shown
         for index in range(len(self.buttons), len(phases)):
             self.buttons.append(widgets.button("", "", partial(self._go_to, index)))
             self._layout.addWidget(self.buttons[-1], *divmod(index, _COLUMNS))
