@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from live_server import wait_until
 from pleura.cli.main import app as cli
 from pleura.imaging.organs import Organ
+from pleura.studies.staleness import STALE
 from toy_body import SAGITTAL
 from toy_server import TRUTH, edited, same
 
@@ -93,3 +94,19 @@ def test_clicks_and_redo_change_one_organ(client):
     without = edited().only(frozenset(Organ) - {Organ.SPLEEN})
     redone = client.upload("POST", "/pleura/phases/loose/redo", without, organ="spleen", box=box)
     assert same(client.label_in(redone), edited())
+
+
+def test_an_organ_is_stale_from_its_seeds_change_until_it_is_accepted_again(client):
+    def stale():
+        return client.get("/pleura/subjects/cycle").json()["phases"][1]["stale"]
+
+    put(client, "cycle_ph00", edited())
+    carried = client.label_in(client.post("/pleura/phases/cycle_ph01/segment"))
+    put(client, "cycle_ph01", carried)
+    assert stale() == {}
+    put(client, "cycle_ph00", edited(rows=2), base_version=1)
+    assert stale() == {"liver": 0}
+    details = json.loads(client.post("/pleura/phases/cycle_ph01/segment").headers["Pleura-Result"])
+    assert details["flags"] == {"liver": [STALE]}
+    put(client, "cycle_ph01", carried, base_version=1)
+    assert stale() == {}

@@ -4,8 +4,12 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from live_server import wait_until
 from pleura.annotation import cycle_jobs, predictions
+from pleura.imaging.formats import write_phases
+from pleura.imaging.volume import Volume
 from pleura.server.dmri import model_routes
 from pleura.server.http.turns import MOST_IN_HAND
 from toy_body import SAGITTAL
@@ -52,3 +56,11 @@ def test_only_so_many_cycle_jobs_wait(server, client):
         release.set()
     wait_until(lambda: client.get(f"/pleura/jobs/{again}").json()["state"] == "done")
     assert start("d").is_success
+
+
+def test_a_tiny_file_with_a_huge_field_of_view_is_refused_before_any_work(server, client):
+    huge = Volume(np.ones((64, 64, 64), np.int16), np.diag([34.2, 34.2, 34.2, 1]))
+    write_phases([huge, huge], server.folder / "huge.nii.gz")
+    reply = client.run("huge_ph01")
+    assert reply.status_code == 400 and "voxel size" in reply.json()["detail"]
+    assert server.model.calls == []

@@ -26,7 +26,7 @@ from pleura.motion.cycle import Cycle
 from pleura.motion.propagation import propagate
 from pleura.segmentation.clicks import refine
 from pleura.segmentation.prediction import Prediction
-from pleura.segmentation.segmenter import Segmenter
+from pleura.segmentation.segmenter import Segmenter, check_extent
 from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
@@ -118,6 +118,9 @@ class Predictor:
         should_stop: Callable[[], bool] = bool,
     ) -> Iterator[tuple[Phase, Prediction]]:
         """Phase by phase, so that other people's requests get their turn in between."""
+        # Registration comes before the segmenter's own check, and its memory grows with the field of view.
+        for phase in (*phases, *(subject.phases[index] for index in seeds)):
+            check_extent(phase.grid)
         wanted = [subject.phases.index(phase) for phase in phases]
         results = propagate(
             self.segmenter(),

@@ -27,6 +27,7 @@ from pleura.segmentation.prediction import Prediction
 from pleura.studies.folder import ConflictError, NotFoundError
 from pleura.studies.history import Version
 from pleura.studies.originals import read_original
+from pleura.studies.staleness import STALE, stale_organs
 from pleura.studies.states import State, organs_in
 from pleura.studies.store import StoredLabel, Studies
 from pleura.studies.subjects import Phase, Subject, checksum_of
@@ -146,12 +147,17 @@ class AnnotationService:
         confidence = {
             organ: 1.0 if organ in checked else confidence.get(organ, 0.0) for organ in label.traced
         }
+        flags = dict(prediction.flags)
+        if kept:
+            stale = stale_organs(self.studies, subject).get(subject.phases.index(phase), {})
+            flags |= {organ: (*flags.get(organ, ()), STALE) for organ in stale if organ in kept.traced}
+        prediction = replace(prediction, label=label, confidence=confidence, flags=flags)
         proposal = self._proposed(target.checksum, label, ALL_ORGANS - checked)
         if person is not None:
             self._methods[person] = method
             self.worklist.note_work(subject, phase, person)
             self._openings.note_label(person, phase, label, stored)
-        return replace(proposal, prediction=replace(prediction, label=label, confidence=confidence))
+        return replace(proposal, prediction=prediction)
 
     def warn_if_withheld(self, phase: Phase, person: str) -> None:
         """Raises once for each person. The stock plugin shows no message but an error."""

@@ -15,6 +15,7 @@ from pleura.files import scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, organ_named
+from pleura.segmentation.segmenter import check_extent
 from pleura.server.dmri.infers import AutomaticTask, Request
 from pleura.studies.history import read_named
 from pleura.studies.stock_index import names_by_value
@@ -51,6 +52,7 @@ class LabModel(AutomaticTask):
         self._running = threading.Lock()
 
     def propose(self, target: Target, person: str | None, request: Request) -> Proposal:
+        check_extent(target.image.grid)
         with self._running:
             predict = partial(self._predict, target, self._options(request))
             return self._annotation.run_model(target, predict, frozenset(self.organs), person)

@@ -24,6 +24,7 @@ from pleura.server.http.callers import Caller
 from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 from pleura.studies.provenance import state_notes
+from pleura.studies.staleness import stale_organs
 from pleura.studies.states import State
 from pleura.studies.subjects import Phase
 
@@ -68,10 +69,13 @@ class SubjectRoutes:
 
     def subject(self, subject_id: str) -> dict[str, Any]:
         subject = self._catalogue.subject(subject_id)
+        phases, stale = list(map(self._describe, subject.phases)), stale_organs(self._studies, subject)
+        for index, phase in enumerate(phases):
+            phase["stale"] = {organ.key: seed for organ, seed in stale.get(index, {}).items()}
         return {
             "id": subject.id,
             "held_by": self._worklist.holder(subject),
-            "phases": [self._describe(phase) for phase in subject.phases],
+            "phases": phases,
         }
 
     def take(self, caller: Caller, subject_id: str, client_id: str = "") -> dict[str, str]:
