@@ -252,3 +252,21 @@ def test_a_labs_own_models_are_listed_and_propose_like_any_other(studies, lab_ap
     (lab_app / "model/liver.ts").unlink()
     with pytest.raises(PleuraError, match="our_liver is not valid"):
         load_app(str(lab_app), studies, {})
+
+
+def test_organs_that_a_labs_model_overlaps_stay_proposals(studies, lab_app, tmp_path):
+    (lab_app / "lib/infers/our_spleen.py").unlink()
+    image = toy_image(7)
+    image.array[TRUTH.mask(Organ.LEFT_KIDNEY) | TRUTH.mask(Organ.RIGHT_KIDNEY)] = 0
+    for organ in (Organ.RIGHT_LUNG, Organ.LIVER, Organ.SPLEEN):
+        image.array.flat[np.flatnonzero(TRUTH.mask(organ))[:20]] = 900
+    write_volume(image, studies / "loose.mha")
+    with toy_server(studies, lab_app) as server:
+        annotator = Annotator(server.address, tmp_path)
+        annotator.next_sample(image="loose")
+        annotator.run()
+        annotator.run("our_liver")
+        annotator.submit()
+        saved = server.client.label_in(server.client.get("/pleura/phases/loose/label"))
+        assert (saved.mask(Organ.LIVER).sum(), saved.mask(Organ.RIGHT_LUNG).sum()) == (40, 330)
+        assert set(states(server.client, "loose").values()) == {"accepted"}

@@ -121,7 +121,18 @@ class AnnotationService:
     ) -> Proposal:
         """Any other model, which outlines these `organs`."""
         with self.predictor.someone_waits:
-            return self._offered(target, self.predictor.compute(model), organs, person)
+            label = self.predictor.compute(model)
+        stored = self.catalogue.label(target.phase) if target.phase else None
+        latest = next(self._proposals.latest_first(target.checksum, label.grid), None)
+        proposal = self._offered(target, label, organs, person)
+        # Slicer lays these organs over those on screen, and what that trims is still a model's output.
+        for beneath in filter(None, (stored.label if stored else None, latest)) if person is not None else ():
+            masks = {
+                organ: (label if organ in organs else beneath).flat.array == organ.value for organ in Organ
+            }
+            flattened = Label.from_masks(masks, label.grid, unreadable=beneath.unreadable)
+            self._proposals.record(target.checksum, flattened, organs | self._model_output(target, beneath))
+        return proposal
 
     def propagate(self, target: Target, person: str | None, method: str) -> Proposal:
         """The phase's stored label, with proposals for its untraced organs.
@@ -222,12 +233,15 @@ class AnnotationService:
         self, target: Target, before: Label, after: Label, organ: Organ, *, is_proposed: bool
     ) -> Proposal:
         """A proposed organ that a model's work on its neighbour has altered is still no tracing."""
-        if target.phase:
-            proposed = self._proposals.model_output(target.phase, before)
-        else:
-            proposed = self._proposals.logged(target.checksum, before)
-        altered = proposed - {organ} - self._proposals.logged(target.checksum, after)
+        altered = (
+            self._model_output(target, before) - {organ} - self._proposals.logged(target.checksum, after)
+        )
         return self._proposed(target.checksum, after, altered | {organ} if is_proposed else altered)
+
+    def _model_output(self, target: Target, label: Label) -> frozenset[Organ]:
+        if target.phase:
+            return self._proposals.model_output(target.phase, label)
+        return self._proposals.logged(target.checksum, label)
 
     def _kept(self, subject: Subject, stored: StoredLabel) -> Label:
         outdated = organs_in(stored.states, frozenset({State.PREDICTED}))

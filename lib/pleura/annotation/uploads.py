@@ -7,6 +7,7 @@ hash is kept.
 import hmac
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from pleura.annotation.catalogue import Catalogue
@@ -16,6 +17,9 @@ from pleura.imaging.volume import Volume
 from pleura.studies.folder import NotFoundError
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject, checksum_of
+
+# Each comparison reads an image, and in some folders all scans lie on one grid.
+_MOST_COMPARED = 40
 
 
 class Uploads:
@@ -28,7 +32,7 @@ class Uploads:
         if re.search(r"(^|[/\\])\.\.[/\\]", name):
             raise PleuraError("An image is given a name, never a path. Rename the volume.")
         checksum = checksum_of(image)
-        phase = self.find(image, checksum)
+        phase = self._find(name, image, checksum)
         if phase is None:
             pseudonym = self._hashed(checksum, repr(image.grid.canonical().affine.round(2).tolist()))
             phase = self._studies.add_image(f"upload-{pseudonym[:12]}", image)
@@ -41,16 +45,15 @@ class Uploads:
                 partial.write_text(phase.id, encoding="utf-8")
         return phase
 
-    def find(self, image: Volume, checksum: str) -> Phase | None:
+    def _find(self, name: str, image: Volume, checksum: str) -> Phase | None:
         """The phase that has these voxels in this place."""
-        for phase in self._catalogue.phases():
+        phases = sorted(self._catalogue.phases(), key=lambda phase: phase.id != name)
+        alike = (phase for phase in phases if sorted(phase.grid.shape) == sorted(image.grid.shape))
+        for phase in islice(
+            (phase for phase in alike if phase.grid.has_voxels_of(image.grid)), _MOST_COMPARED
+        ):
             with suppress(PleuraError):
-                is_alike = sorted(phase.grid.shape) == sorted(image.grid.shape)
-                if (
-                    is_alike
-                    and phase.grid.has_voxels_of(image.grid)
-                    and self._studies.checksum(phase) == checksum
-                ):
+                if self._studies.checksum(phase) == checksum:
                     return phase
         return None
 
