@@ -62,9 +62,14 @@ class User:
             time.sleep(0.005)
 
     def settle(self):
-        for _ in range(2):
+        """Until the panel is idle. It is refreshed less often than by its timer, which saves time."""
+        deadline, tasks = time.monotonic() + 300, self.panel.tasks
+        self.panel.tick()
+        while tasks.is_busy:
+            assert time.monotonic() < deadline, tasks.message
+            for _ in range(8):
+                tasks.tick()
             self.panel.tick()
-            self.wait_until(lambda: not self.panel.tasks.is_busy)
         self.panel.tick()
         APPLICATION.processEvents()
         return self.panel.message.text

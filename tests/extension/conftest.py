@@ -8,8 +8,8 @@ from toy_server import toy_server, write_toy_studies
 
 
 @pytest.fixture
-def app(tmp_path):
-    with desktop_slicer(tmp_path) as application:
+def app(request, tmp_path):
+    with desktop_slicer(tmp_path, **getattr(request, "param", {})) as application:
         yield application
 
 

@@ -83,12 +83,12 @@ def draw_cycle_panel(app, folder, name, cycle):
         user.paint("liver", cycle[3][1].mask(Organ.LIVER), "Set")
         user.see(1)
         user.press("Z", "Y")
-    shown = sagittal(volume_of(user.cycle.sequences.volume), user.label(), Organ.RIGHT_KIDNEY, 520)
-    save("cycle-panel.png", grabbed(app.window), shown)
-    app.window.resize(1500, 800)
-    user.press("Shift+L", "L")
-    user.linger(0)
-    save("montage.png", ImageQt.fromqpixmap(user.phases.montage.widget.real.grab()).convert("RGB"))
+        shown = sagittal(volume_of(user.cycle.sequences.volume), user.label(), Organ.RIGHT_KIDNEY, 520)
+        save("cycle-panel.png", grabbed(app.window), shown)
+        app.window.resize(1500, 800)
+        user.press("Shift+L", "L")
+        user.linger(0)
+        save("montage.png", ImageQt.fromqpixmap(user.phases.montage.widget.real.grab()).convert("RGB"))
     user.module.cleanup()
 
 

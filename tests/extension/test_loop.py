@@ -52,6 +52,16 @@ def test_correct_one_phase_and_get_the_cycle(user, server, stored):
     user.open()
     assert user.cycle.current.index == 2 and user.shows(edited()) and not user.app.questions
 
+    user.go_to(0)
+    user.paint("liver", LIVER_ROWS, "Remove")
+    user.see()
+    user.press("Ctrl+Return")
+    user.press("PgDown")
+    assert user.phases.strip.buttons[1].text.startswith("1 ✓ old")
+    assert "Phase 0 has changed since the liver came from it." in user.phases.remarks.text
+    user.see()
+    assert user.press("Ctrl+Return") == "Submitted phase 1." and "changed" not in user.phases.remarks.text
+
 
 def test_a_subject_is_two_sequences_in_the_sagittal_view(user, app):
     sequences = user.cycle.sequences

@@ -3,7 +3,6 @@ import pytest
 import slicer
 
 from cxr_films import chest, write_png
-from desktop_slicer import desktop_slicer
 from extension_user import User
 from live_server import in_thread
 from pleura.server.cxr.app import CxrApp
@@ -58,8 +57,17 @@ def test_answers_come_only_after_the_readers_own(reader, address, app):
     assert not panel.answers.visible and len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 1
 
 
-def test_a_skipped_film_comes_again(reader, address):
+@pytest.mark.parametrize("app", [{"patient_right_is_screen_left": False}], indirect=True)
+def test_a_skipped_film_comes_again_and_no_setting_mirrors_it(reader, address, app):
     reader.connect(address)
+    to_view = np.linalg.inv(slicer.util.arrayFromVTKMatrix(app.views["Green"].GetSliceNode().GetXYToRAS()))
+    [markers] = slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
+    points = slicer.util.arrayFromMarkupsControlPoints(markers)
+    assert [markers.GetNthControlPointLabel(index) for index in range(2)] == ["R", "L"]
+    (right_x, top, depth), (left_x, *_) = points @ to_view[:3, :3].T + to_view[:3, 3]
+    assert points[0, 0] > points[1, 0] and 0 < right_x < 240 < left_x < 480
+    assert 240 < top < 480 and abs(depth) < 0.5
+
     skipped = reader.panel.reading.film.id
     reader.press("N")
     assert reader.panel.reading.film.id != skipped
@@ -93,19 +101,3 @@ def test_keys_wait_their_turn_and_never_count_for_another_film(reader, address, 
     reader.press("P")
     assert reading.film.read == "absent"
     assert app.window.close() and not app.questions
-
-
-def test_the_patients_right_is_on_the_left_and_marked_whatever_slicers_setting(address, tmp_path):
-    with desktop_slicer(tmp_path, patient_right_is_screen_left=False) as app:
-        reader = User(app, "PleuraXray")
-        reader.connect(address)
-        to_view = np.linalg.inv(
-            slicer.util.arrayFromVTKMatrix(app.views["Green"].GetSliceNode().GetXYToRAS())
-        )
-        [markers] = slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
-        points = slicer.util.arrayFromMarkupsControlPoints(markers)
-        reader.module.cleanup()
-    assert [markers.GetNthControlPointLabel(index) for index in range(2)] == ["R", "L"]
-    (right_x, top, depth), (left_x, *_) = points @ to_view[:3, :3].T + to_view[:3, 3]
-    assert points[0, 0] > points[1, 0] and 0 < right_x < 240 < left_x < 480
-    assert 240 < top < 480 and abs(depth) < 0.5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ async def approve(cycle: Cycle, phases: list[Phase], progress: Progress, *, revi
             if problem.status not in _ABOUT_ONE_PHASE:
                 refusals[-1] = f"{problem} Your work is kept: approve it again later."
                 break
+    if taken:
+        await _note_stale(cycle)
     sentences = _outcome(taken) + [f"Nothing is in {listed(empty)}."] * bool(empty)
     if refusals:
         raise Problem(" ".join([*refusals, *sentences]))
@@ -89,9 +92,20 @@ async def _rebase(cycle: Cycle, phase: Phase) -> Work:
     return stored
 
 
+async def _note_stale(cycle: Cycle) -> None:
+    """A new label can make other phases stale. The approval stands even if this question fails."""
+    with suppress(Problem):
+        records = (await cycle.server.ask("GET", route("subjects", cycle.subject)))["phases"]
+        stale = {record["id"]: record["stale"] for record in records}
+        for phase in cycle.phases:
+            phase.stored_stale = stale.get(phase.id, {})
+
+
 def _has_news(phase: Phase, review: bool) -> bool:
     if phase.status in (Status.APPROVED, Status.PARTIAL, Status.UNSEEN):
-        return any(review or organ not in phase.checked for organ in phase.seen_organs)
+        return any(
+            review or organ not in phase.checked or organ in phase.stale for organ in phase.seen_organs
+        )
     return True
 
 

@@ -65,6 +65,7 @@ async def _phase(server: Server, record: dict[str, Any], index: int, volume: Any
     phase = Phase(record["id"], index, grid, image_digest, Work(blank, Origin.STORED), blank)
     phase.work, stored = await stored_work(server, phase, record)
     phase.note_stored(phase.drawing, stored)
+    phase.stored_stale = record["stale"]
     return phase
 
 

@@ -88,6 +88,8 @@ class Phase:
     seen: Seen = field(default_factory=Seen)
     scratch: Scratch = ()
     conflict: str = ""
+    # Organ -> the phase that its stored outline was carried from, if that phase has changed since.
+    stored_stale: Mapping[str, int] = field(default_factory=dict)
     # Organ -> two opposite corners in RAS; None until DL-R has been asked.
     boxes: dict[str, Any] | None = None
 
@@ -118,6 +120,13 @@ class Phase:
         vouched = {organ for organ in self.checked if not self.drawing.differs_in(self.stored, organ)}
         vouched.update(self.seen_organs)
         return [organ for organ in self.drawing.traced if organ not in vouched]
+
+    @property
+    def stale(self) -> dict[str, int]:
+        """The stale organs that are still drawn as they are stored."""
+        return {
+            o: seed for o, seed in self.stored_stale.items() if not self.drawing.differs_in(self.stored, o)
+        }
 
     def note_stored(self, drawing: Drawing, record: Mapping[str, Any]) -> None:
         """The server has this drawing, with the `version` and `states` of `record`."""

@@ -58,7 +58,7 @@ class PracticeServer(Server):
             return Reply(
                 {"id": "job", "state": "done", "ready": json.loads(options["data"]["params"])["phases"]}
             )
-        phase = {"version": 0, "states": {}, "withheld": None}
+        phase = {"version": 0, "states": {}, "withheld": None, "stale": {}}
         subject = {"id": "practice", "done": 0, "phases": len(PHASES), "held_by": None}
         replies = {
             "worklist": Reply({"subjects": [subject], "problems": []}),

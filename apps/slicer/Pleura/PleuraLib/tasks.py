@@ -113,11 +113,11 @@ class Tasks:
         if self._loop.is_running() or self._loop.is_closed():
             return
         self._start_next()
-        if self._is_acting:
-            wait = _BUSY_WAIT_SECONDS
+        if self._action and self._is_acting:
+            self._loop.run_until_complete(asyncio.wait([self._action], timeout=_BUSY_WAIT_SECONDS))
         else:
-            wait = 0 if all(future.done() for future in _awaited) else _BACKGROUND_WAIT_SECONDS
-        self._loop.run_until_complete(asyncio.sleep(wait))
+            is_idle = all(future.done() for future in _awaited)
+            self._loop.run_until_complete(asyncio.sleep(0 if is_idle else _BACKGROUND_WAIT_SECONDS))
 
     def close(self) -> None:
         for task in asyncio.all_tasks(self._loop):

@@ -9,7 +9,7 @@ import slicer
 
 from PleuraLib.changes import describe
 from PleuraLib.lung_volumes import lung_curves
-from PleuraLib.organs import spoken
+from PleuraLib.organs import in_words, spoken
 from PleuraLib.phase import Phase
 from PleuraLib.proposals import remarks
 from PleuraLib.ui import views
@@ -89,7 +89,14 @@ class PhaseControls(Controls):
         outliers = [
             f"The {spoken(c.lung)}'s volume is an outlier." for c in curves if c.outlier == phase.index
         ]
-        sentences = [phase.conflict, cycle.draft_trouble, *remarks(phase), *outliers, _still_to_see(phase)]
+        sentences = [
+            phase.conflict,
+            cycle.draft_trouble,
+            *_stale(phase),
+            *remarks(phase),
+            *outliers,
+            _still_to_see(phase),
+        ]
         self.remarks.text = " ".join(filter(None, sentences))
 
     def _step(self, phases: int) -> None:
@@ -147,3 +154,12 @@ def _still_to_see(phase: Phase) -> str:
     counts = phase.seen_counts
     left = [f"{spoken(organ)} {counts[organ][0]}/{counts[organ][1]}" for organ in phase.unseen]
     return f"Too few slices seen: {', '.join(left)}." if left else ""
+
+
+def _stale(phase: Phase) -> list[str]:
+    stale = phase.stale
+    return [
+        f"Phase {seed} has changed since {in_words([o for o in stale if stale[o] == seed])} came from it. "
+        "Use Carry organ there, or look at this phase and approve it again."
+        for seed in sorted(set(stale.values()))
+    ]

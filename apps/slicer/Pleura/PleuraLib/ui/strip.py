@@ -38,7 +38,10 @@ class Strip:
         self._layout.setSpacing(2)
 
     def show(self, phases: Sequence[Phase], current: int) -> None:
-        shown = (current, [(phase.work, phase.seen, phase.states, phase.conflict) for phase in phases])
+        shown = (
+            current,
+            [(phase.work, phase.seen, phase.states, phase.conflict, phase.stale) for phase in phases],
+        )
         if shown == self._shown:
             return
         self._shown = shown
@@ -50,6 +53,8 @@ class Strip:
         for phase, button in zip(phases, self.buttons):
             status = phase.status
             mark, colour = _LOOKS[status]
+            if phase.stale:
+                mark, colour = f"{mark} old", _LOOKS[Status.EQUIVOCAL][1]
             button.text, button.toolTip = f"{phase.index} {mark}\n{_seen(phase)}", status.value
             border = "palette(highlight)" if phase.index == current else colour
             style = f"background: {colour}; color: black; border: 3px solid {border}"
