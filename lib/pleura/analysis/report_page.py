@@ -1,42 +1,44 @@
 """One subject's measurements as a single HTML file that needs no script and no network."""
 
-import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
-import jinja2
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from pleura.analysis.measures import BOTH_LUNGS, Measures
-from pleura.files import replacing
+from pleura.analysis.pages import data_url, render, svg_url
 from pleura.imaging.label import Label
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.overlay import overlay_picture
 from pleura.imaging.volume import Volume
 
 _CURVES = {"Lungs": LUNGS, "Liver": (Organ.LIVER,), "Spleen and kidneys": (Organ.SPLEEN, *KIDNEYS)}
-_PAGES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+# The same on every page, so that the maps of two visits can be compared.
+_MAP_RANGE_MM = 20
 
 
 def write_page(path: Path, title: str, measures: Measures, cycle: Sequence[tuple[Volume, Label]]) -> None:
-    page = _PAGES.get_template("report_page.html").render(
+    render(
+        "report_page.html",
+        path,
         title=title,
         measures=measures,
         both=BOTH_LUNGS,
         curves=_curves(measures),
         overlays=_overlays(cycle),
+        domes={lung.key: places for lung, places in measures.regional.items() if places},
+        map_colour=_map_colour,
+        map_range_mm=_MAP_RANGE_MM,
     )
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+
+
+def _map_colour(excursion_mm: float) -> str:
+    """Blue towards the feet and red towards the head, never too dark for the text on it."""
+    return to_hex(colormaps["RdBu"](0.5 + 0.3 * float(np.clip(excursion_mm / _MAP_RANGE_MM, -1, 1))))
 
 
 def _curves(measures: Measures) -> str | None:
@@ -44,7 +46,9 @@ def _curves(measures: Measures) -> str | None:
     groups = {name: organs for name, organs in groups.items() if organs}
     if not groups or measures.phase_count < 2:
         return None
-    figure = Figure((3.7 * len(groups), 3.2), layout="constrained")
+    figure = Figure((3.7 * len(groups), 3.2))
+    # Fixed margins: fitting them would take longer than measuring the subject.
+    figure.subplots_adjust(0.22 / len(groups), 0.27, 0.98, 0.9, wspace=0.35)
     for panel, (name, organs) in zip(
         figure.subplots(1, len(groups), squeeze=False)[0], groups.items(), strict=True
     ):
@@ -63,17 +67,11 @@ def _curves(measures: Measures) -> str | None:
         if len(organs) > 1:
             below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "columnspacing": 0.8}
             panel.legend(ncols=len(organs), frameon=False, fontsize="small", **below)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return _data_url("image/svg+xml", picture.getvalue())
+    return svg_url(figure)
 
 
 def _overlays(cycle: Sequence[tuple[Volume, Label]]) -> list[str]:
     """The same planes of every phase."""
     fullest = max((label for _, label in cycle), key=lambda label: len(label.traced))
     pictures = (overlay_picture(image, label, fullest)[..., ::-1] for image, label in cycle)
-    return [_data_url("image/jpeg", cv2.imencode(".jpg", picture)[1].tobytes()) for picture in pictures]
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    return [data_url("image/jpeg", cv2.imencode(".jpg", picture)[1].tobytes()) for picture in pictures]

@@ -1,15 +1,32 @@
 """The labels of whole cycles, as reports and exports take them from a studies folder."""
 
+import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from pleura.analysis.measures import LabelledPhase
+from pleura.analysis.quantities import (
+    ACCEPTED,
+    PROPAGATED,
+    PROPAGATED_FROM_MODEL,
+    SEGMENTED,
+    STORED,
+    TRACED,
+    Derivation,
+)
 from pleura.errors import PleuraError
+from pleura.files import shipped_model
 from pleura.imaging.label import Label
+from pleura.imaging.organs import Organ
+from pleura.studies.history import History, digest_of
 from pleura.studies.seeds import find_seeds, read_seeds
-from pleura.studies.states import CHECKED, organs_in
+from pleura.studies.staleness import STALE, stale_organs
+from pleura.studies.states import MODEL_OUTPUT, State
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
+from pleura.training.versions import ModelVersions, PinnedModel, model_files
 
 
 class Cycles:
@@ -27,32 +44,66 @@ class Cycles:
         self.asked_for = self.subjects if ids else studies.subjects
         unlabelled = len(self.asked_for) - len(self.subjects)
         self.note = f"{unlabelled} subject(s) without labels were left out." if unlabelled else ""
-        self._segmenter = None
-        if predict:
-            from pleura.segmentation.segmenter import Segmenter
-            from pleura.training.versions import ModelVersions
-
-            self._segmenter = Segmenter.load(ModelVersions(studies).folder())
+        self.model = ModelVersions(studies).pinned() if predict else None
 
     def of(self, subject: Subject) -> list[LabelledPhase]:
         """The stored labels; when predicting, every organ that nobody has checked is predicted afresh."""
-        cycle = []
-        for phase in subject.phases:
-            stored = self.studies.read_label(phase)
-            label = stored.label if stored else Label.from_masks({}, phase.grid)
-            cycle.append(LabelledPhase(label, organs_in(stored.states, CHECKED) if stored else frozenset()))
-        if self._segmenter:
-            from pleura.motion.propagation import propagate
-
-            seeds = read_seeds(find_seeds(self.studies, subject))
-            images = [self.studies.image(phase) for phase in subject.phases]
-            for index, prediction in propagate(self._segmenter, images, seeds):
-                cycle[index] = cycle[index]._replace(label=prediction.label)
-        return cycle
+        return read_cycle(self.studies, subject, self.model).phases
 
     def _has_label(self, phase: Phase) -> bool:
         """A withheld label counts, so that its subject is listed as a failure."""
-        try:
-            return self.studies.current(phase) is not None
-        except PleuraError:
-            return True
+        return bool(History(self.studies.path, phase.id).final_files())
+
+
+class LabelledCycle(NamedTuple):
+    """`derivations` says, by phase and organ, how each traced or absent organ came about."""
+
+    phases: list[LabelledPhase]
+    derivations: dict[tuple[int, Organ], Derivation]
+
+
+def read_cycle(studies: Studies, subject: Subject, model: PinnedModel | None = None) -> LabelledCycle:
+    """The stored labels. A `model` predicts every organ that nobody has checked, all by propagation."""
+    cycle, stale = LabelledCycle([], {}), stale_organs(studies, subject)
+    for index, phase in enumerate(subject.phases):
+        stored = studies.read_label(phase)
+        label = stored.label if stored else Label.from_masks({}, phase.grid)
+        cycle.phases.append(LabelledPhase(label, stored.version.checked if stored else frozenset()))
+        for organ, state in stored.states.items() if stored else ():
+            assert stored is not None
+            method = ACCEPTED if state is State.ACCEPTED else STORED if state in MODEL_OUTPUT else TRACED
+            flags = frozenset([STALE] if organ in stale.get(index, ()) else [])
+            annotator = "" if state is State.PREDICTED else stored.version.author
+            cycle.derivations[index, organ] = Derivation(method, state.value, annotator, flags=flags)
+    return _predicted(cycle, studies, subject, model) if model else cycle
+
+
+def _predicted(
+    stored: LabelledCycle, studies: Studies, subject: Subject, model: PinnedModel
+) -> LabelledCycle:
+    from pleura.motion.whole_cycle import predict_cycle
+    from pleura.segmentation.segmenter import Segmenter
+
+    seeds = read_seeds(find_seeds(studies, subject))
+    images = [studies.image(phase) for phase in subject.phases]
+    found = predict_cycle(model.load(Segmenter.load), images, seeds)
+    cycle, name = LabelledCycle([], dict(stored.derivations)), _name_of(model)
+    for index, ((_, checked), prediction) in enumerate(zip(stored.phases, found.phases, strict=True)):
+        cycle.phases.append(LabelledPhase(prediction.label, checked))
+        for organ in set(Organ) - checked:
+            method = PROPAGATED_FROM_MODEL if organ in found.segmented else PROPAGATED
+            if organ in found.segmented and index == found.start:
+                method = SEGMENTED
+            inherited = (stored.derivations[i, organ].flags for i in seeds if organ in seeds[i].traced)
+            flags = frozenset(prediction.flags.get(organ, ())).union(*inherited)
+            cycle.derivations[index, organ] = Derivation(
+                method, State.PREDICTED.value, "", name, prediction.confidence.get(organ), flags
+            )
+    return cycle
+
+
+@lru_cache(maxsize=1)
+def _name_of(model: PinnedModel) -> str:
+    """Its version, and a digest of its weights that is the same on every machine."""
+    digest = hashlib.sha256("".join(map(digest_of, model_files(model.folder))).encode()).hexdigest()[:8]
+    return f"{'shipped' if model.folder == shipped_model('dmri') else model.folder.name}-{digest}"

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.imaging.volume import Volume
 from pleura.motion import neighbours
+from pleura.motion.body_shift import SHIFTED, SHIFTED_MM, body_shift_mm
 from pleura.motion.box_seeding import BoxSeeding, tight_boxes
 from pleura.motion.carrying import Carrying
 from pleura.motion.cycle import Cycle
 from pleura.motion.likeness import Likeness
+from pleura.motion.solid_organs import SOLID_ORGANS, VOLUME_CHANGES, changes_volume, whole_volume_ml
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
@@ -31,12 +35,14 @@ def propagate(
     method: str = "carry",
     wanted: Iterable[int] | None = None,
     should_stop: Callable[[], bool] | None = None,
+    segment_unknown: bool = True,
 ) -> Iterator[tuple[int, Prediction]]:
     """Yield the `wanted` phases (default: all) with their predictions, lazily, those nearest to a seed first.
 
     Seeds go by organ: what a phase's own seed traces or marks absent is kept, with confidence 1; other organs
-    come from the seeds that know them, and those that no seed knows are segmented afresh. A phase's result
-    does not depend on which others are wanted. The iteration ends early once `should_stop` returns true.
+    come from the seeds that know them, and those that no seed knows are segmented afresh if
+    `segment_unknown`. A phase's result does not depend on which others are wanted. The iteration ends early
+    once `should_stop` returns true.
     """
     cycle = images if isinstance(images, Cycle) else Cycle(images)
     phases = set(range(cycle.count) if wanted is None else wanted)
@@ -53,7 +59,7 @@ def propagate(
         for phase in sorted(phases, key=remoteness):
             if should_stop and should_stop():
                 return
-            yield phase, propagation.predict(phase)
+            yield phase, propagation.predict(phase, segment_unknown=segment_unknown)
 
     return results()
 
@@ -71,7 +77,7 @@ class Propagation:
         self._seeds = {phase: label.on(cycle.image(phase).grid) for phase, label in seeds.items()}
         self._method = _METHODS[method](segmenter, cycle, self._seeds)
 
-    def predict(self, phase: int) -> Prediction:
+    def predict(self, phase: int, *, segment_unknown: bool = True) -> Prediction:
         image = self.cycle.image(phase)
         own = self._seeds.get(phase) or Label.from_masks({}, image.grid)
         absent = frozenset(organ for organ in own.untraced if self._is_absent(organ, phase))
@@ -80,7 +86,7 @@ class Propagation:
         proposals = []
         if origins := {organ: seeds for organ, seeds in tracings.items() if seeds}:
             proposals.append(self._propagated(phase, origins))
-        if unknown := tuple(organ for organ in tracings if organ not in origins):
+        if segment_unknown and (unknown := tuple(organ for organ in tracings if organ not in origins)):
             proposals.append(self._segmenter.segment(image, organs=unknown))
 
         label, confidence = own, dict.fromkeys(ORGANS, 1.0)
@@ -112,7 +118,22 @@ class Propagation:
             if any(likeness[seed] is Likeness.DOUBTFUL for seed in used[organ]):
                 confidence[organ] = min(confidence[organ], DOUBTFUL_CONFIDENCE)
                 flags[organ] = (*flags.get(organ, ()), DOUBTFUL_FLAG)
+        for organ, flag in self._implausible(phase, prediction.label, used):
+            flags[organ] = tuple(dict.fromkeys((*flags.get(organ, ()), flag)))
         return replace(prediction, confidence=confidence, flags=flags)
+
+    def _implausible(
+        self, phase: int, label: Label, used: Mapping[Organ, Collection[int]]
+    ) -> Iterator[tuple[Organ, str]]:
+        """Flags for what a breath alone does not explain."""
+        for seed in sorted(set().union(*used.values())):
+            pair, images = (self._seeds[seed], label), [self.cycle.image(seed), self.cycle.image(phase)]
+            organs = [organ for organ in label.traced if seed in used[organ]]
+            if np.linalg.norm(body_shift_mm(pair, images)) > SHIFTED_MM:
+                yield from ((organ, SHIFTED) for organ in organs)
+            for organ in set(SOLID_ORGANS).intersection(organs):
+                if changes_volume([ml for one in pair if (ml := whole_volume_ml(one, organ))], label.grid):
+                    yield organ, VOLUME_CHANGES
 
     def _tracing(self, organ: Organ) -> list[int]:
         return [seed for seed, label in self._seeds.items() if organ in label.traced]

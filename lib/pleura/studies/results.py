@@ -90,17 +90,20 @@ class ResultFolder:
         rows: Sequence[Mapping[str, object]],
         numbers: Collection[str],
         outdated: Collection[str] = (),
+        required: Collection[str] = (),
     ) -> None:
         """Add rows to a table. They replace the earlier rows that have the same value in the first column.
 
         Earlier rows whose first cell is `outdated` go too. `numbers` are the columns that hold numbers.
-        Columns that a user has added are kept.
+        Columns that a user has added are kept. An earlier table needs only the `required` ones, if given.
         """
         path, key = self.path / name, columns[0]
         new = {name.strip() for name in (*outdated, *(str(row[key]) for row in rows))}
         with self._lock(path):
             try:
-                earlier = [row.cells for row in read_table(path, columns)] if path.exists() else []
+                earlier = (
+                    [row.cells for row in read_table(path, required or columns)] if path.exists() else []
+                )
             except PleuraError:
                 self._set_aside(path)
                 earlier = []

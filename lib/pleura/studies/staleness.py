@@ -91,7 +91,9 @@ def _changed_since(made: _Save, seed: Sequence[_Save], organ: Organ) -> bool:
         return then.masks.get(organ) != now.masks.get(organ)
     # A file that was overwritten by hand leaves no earlier version to compare with.
     is_later = now.moment[0] > made.moment[0] + _TOGETHER_S
-    return made.version.states[organ] is State.PREDICTED and now.version.states[organ] in SCORABLE and is_later
+    return (
+        made.version.states[organ] is State.PREDICTED and now.version.states[organ] in SCORABLE and is_later
+    )
 
 
 def _seen_by(made: _Save, seed: Sequence[_Save], organ: Organ) -> Iterator[_Save]:

@@ -1,0 +1,118 @@
+"""How a lung's surfaces move: its base, which stands for the diaphragm, and its outer side, the chest wall.
+
+Masks are on a canonical grid, so `mask[i, j]` is a column of voxels from the feet to the head.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from pleura.imaging.boxes import Box
+from pleura.imaging.organs import Organ
+from pleura.imaging.volume import Volume
+
+# All ours. The diaphragm slopes gently; the heart's flank and the chest wall are steep. Where they move
+# sideways, the lowest voxel of a column jumps, so steep columns take the descent of the gentle ones nearby.
+_STEEP_SLOPE = 1.5
+_SMOOTHING_MM = 4.0
+_NEARBY_MM = 8.0
+# A column whose descent is further than this from that of its surroundings counts less and less.
+_OUTLIER_MM = 4.0
+_ROUNDS = 3
+# The depth of the lung's outer layer, within which the chest wall moves.
+_WALL_MM = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A surface's motion from expiration to inspiration, over the head-to-foot columns of a grid.
+
+    The first axis runs to the right and the second to the front, `spacing_mm` apart. Heights are finite in
+    every column, but were seen only in those that are `shared` by both phases.
+    """
+
+    spacing_mm: np.ndarray
+    shared: np.ndarray
+    expired_mm: np.ndarray
+    inspired_mm: np.ndarray
+    slope: np.ndarray
+    descent_mm: np.ndarray
+
+
+class LungMotion:
+    """One lung at expiration and at inspiration, with the body's own shift (RAS mm) taken out of the second.
+
+    `sweep` is that of its base; None if the two masks have no column in common.
+    """
+
+    def __init__(self, expired: Volume, inspired: Volume, shift_mm: np.ndarray) -> None:
+        self._grid = grid = expired.grid.canonical()
+        masks = [expired.on(grid).array, inspired.on(grid).array]
+        self._shift = shift = np.linalg.solve(grid.affine[:3, :3], shift_mm)
+        box = Box.around(masks[0] | masks[1])
+        assert box is not None
+        region = box.enlarged(np.ceil(np.abs(shift)) + 1).clipped(grid.shape).slices
+        self._masks, spacing = [mask[region] for mask in masks], grid.spacing[:2]
+        floors, self._present = [], []
+        for mask, moved in zip(self._masks, (np.zeros(3), shift), strict=True):
+            present = mask.any(axis=2)
+            floor = _extended((mask.argmax(axis=2) - moved[2]) * grid.spacing[2], present, spacing)
+            floors.append(ndimage.shift(floor, -moved[:2], order=1, mode="nearest"))
+            self._present.append(ndimage.shift(present * 1.0, -moved[:2], order=1, mode="nearest") > 0.75)
+        self.sweep = None
+        if (shared := self._present[0] & self._present[1]).any():
+            slope = _slope((floors[0] + floors[1]) / 2, shared, spacing)
+            trust = shared / (1 + (slope / _STEEP_SLOPE) ** 4)
+            descent = _steadied(floors[0] - floors[1], trust, spacing, max(_OUTLIER_MM, grid.spacing[2]))
+            self.sweep = Sweep(spacing, shared, floors[0], floors[1], slope, descent)
+
+    def chest_wall_ml(self, side: Organ) -> float:
+        """The lung that is gained, less that lost, along its outer surface and above what its base sweeps."""
+        sweep, spacing = self.sweep, self._grid.spacing
+        assert sweep is not None
+        expired = self._masks[0]
+        inspired = ndimage.shift(self._masks[1].astype(np.float32), -self._shift, order=1, mode="nearest")
+        either = expired | (inspired > 0.25)
+        # Filled downwards, so that neither the base nor the hollows of the heart and hilum are outer.
+        filled = np.logical_or.accumulate(either[..., ::-1], axis=2)[..., ::-1]
+        across, deep, high = np.round(_WALL_MM / spacing).clip(1).astype(int)
+        inner = ndimage.minimum_filter(filled, (1, 2 * deep + 1, 2 * high + 1), mode="nearest")
+        to_side = -((across + 1) // 2) if side is Organ.RIGHT_LUNG else across // 2
+        inner &= ndimage.minimum_filter1d(filled, across + 1, axis=0, mode="nearest", origin=to_side)
+        lower, upper = np.sort([sweep.expired_mm, sweep.inspired_mm], axis=0)
+        own = np.where(self._present[1], sweep.inspired_mm, sweep.expired_mm)
+        travel = np.abs(sweep.descent_mm)
+        base_top = np.where(sweep.shared, np.minimum(upper, lower + travel + _OUTLIER_MM), own + travel)
+        above = (np.arange(expired.shape[2]) + 1 - base_top[..., None] / spacing[2]).clip(0, 1)
+        above[sweep.shared] = np.floor(above[sweep.shared])
+        return float(((inspired - expired) * above)[~inner].sum()) * self._grid.voxel_ml
+
+
+def _slope(height: np.ndarray, known: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    smooth = ndimage.gaussian_filter(
+        _extended(height, known, spacing), _SMOOTHING_MM / spacing, mode="nearest"
+    )
+    slopes = [np.gradient(smooth, spacing[a], axis=a) if smooth.shape[a] > 1 else 0 * smooth for a in (0, 1)]
+    return np.hypot(*slopes)
+
+
+def _steadied(descent: np.ndarray, trust: np.ndarray, spacing: np.ndarray, outlier_mm: float) -> np.ndarray:
+    """Each column's own descent as far as it can be trusted, and for the rest that of its surroundings."""
+    order = np.argsort(descent, axis=None)
+    shares = trust.ravel()[order].cumsum()
+    median = descent.ravel()[order][np.searchsorted(shares, shares[-1] / 2)]
+    nearby, reach = np.full(descent.shape, median), _NEARBY_MM / spacing
+    for _ in range(_ROUNDS):
+        weights = trust / (1 + ((descent - nearby) / (outlier_mm + np.abs(nearby) / 2)) ** 4)
+        known = ndimage.gaussian_filter(weights, reach, mode="constant")
+        nearby = (ndimage.gaussian_filter(weights * descent, reach, mode="constant") + 1e-3 * median) / (
+            known + 1e-3
+        )
+    return nearby + weights * (descent - nearby)
+
+
+def _extended(surface: np.ndarray, known: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Each column outside the lung takes the height of the nearest one inside."""
+    nearest = ndimage.distance_transform_edt(~known, spacing, return_distances=False, return_indices=True)
+    return surface[tuple(nearest)]
