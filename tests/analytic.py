@@ -32,8 +32,11 @@ class Trunk:
 
     descent_mm: float = 0.0
     widening_mm: float = 0.0
+    left_descent_mm: float | None = None
 
     def descent(self, lung):
+        if lung is Organ.LEFT_LUNG and self.left_descent_mm is not None:
+            return self.left_descent_mm
         return self.descent_mm * (1.0 if lung is Organ.RIGHT_LUNG else 0.8)
 
     def volume_ml(self, organ):

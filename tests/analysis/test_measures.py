@@ -1,15 +1,32 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from analytic import ELLIPSOIDS, HALF_DEPTH, HALF_WIDTH, Trunk, sagittal_grid
-from pleura.analysis.measures import ABSENT, CUT, PARTIAL_CYCLE, UNREADABLE, LabelledPhase, measure
+from pleura.analysis.diaphragm import POINTS, REGIONS
+from pleura.analysis.measures import (
+    ABSENT,
+    CUT,
+    PARADOXICAL,
+    PARTIAL_CYCLE,
+    UNCERTAIN_ENDS,
+    UNREADABLE,
+    LabelledPhase,
+    measure,
+)
+from pleura.analysis.quantities import rounded
+from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import INNER_ORGANS, LUNGS, ORGANS, Organ
-from pleura.imaging.volume import Grid
+from pleura.imaging.volume import Grid, Volume
+from pleura.motion.body_shift import SHIFTED, body_shift_mm
+from pleura.motion.solid_organs import VOLUME_CHANGES
+from pleura.motion.timing import CycleTiming
 
 ALL = frozenset(ORGANS)
+PARTS = ("diaphragm_tidal_volume_ml", "chest_wall_tidal_volume_ml")
 COARSE = sagittal_grid(3, 9)
 
 
@@ -104,3 +121,141 @@ def test_one_phase_gives_volumes_only():
     assert len(measures.volumes_ml) == len(ORGANS)
     assert measures.end_phases is None
     assert not measures.figures
+
+
+def values(measures):
+    return {key: quantity.value for key, quantity in measures.figures.items()}
+
+
+def moved(phase, shift_mm=(0, 0, 0), scale=1.0):
+    affine = np.diag([scale, scale, scale, 1]) @ phase.label.grid.affine
+    affine[:3, 3] += shift_mm
+    return phase._replace(label=Label(Volume(phase.label.flat.array, affine)))
+
+
+def test_a_larger_scan_has_larger_parts_in_proportion():
+    cycle = cycle_of([Trunk(), Trunk(9, 3)])
+    plain, larger = values(measure(cycle)), values(measure([moved(phase, scale=1.05) for phase in cycle]))
+    for key in itertools.product(PARTS, ("left_lung", "right_lung")):
+        assert larger[key] == pytest.approx(plain[key] * 1.05**3, rel=0.02)
+
+
+@pytest.mark.parametrize("shift_mm", [(0, 0, -4), (0, 4, 6), (6, -2, 0)])
+def test_a_shift_of_the_body_is_flagged_and_taken_out(shift_mm):
+    grid, full = sagittal_grid(2, 6), Trunk(10, 2)
+    still = cycle_of([Trunk(), full], grid)
+    slid = Label(Volume(full.label(sagittal_grid(2, 6, -np.array(shift_mm))).flat.array, grid.affine))
+    before, after = measure(still), measure([still[0], LabelledPhase(slid, ALL)])
+    for name in PARTS:
+        tidal = values(before)["tidal_volume_ml", "lungs"]
+        assert values(after)[name, "lungs"] == pytest.approx(values(before)[name, "lungs"], abs=0.02 * tidal)
+    for key in (("dome_excursion_mm", "right_lung"), ("descent_mm", "liver")):
+        assert values(after)[key] == pytest.approx(values(before)[key], abs=0.3)
+        assert (before.figures[key].flags, after.figures[key].flags) == (set(), {SHIFTED})
+
+
+def test_the_spine_shows_a_shift_finer_than_a_voxel(child):
+    (first, traced), (second, true) = child[0], child[2]
+    shift = np.array([0.9, -0.7, 1.2])
+    slid = moved(LabelledPhase(true, ALL), shift).label
+    still = body_shift_mm([traced, true], [first, second])
+    found = body_shift_mm([traced, slid], [first, Volume(second.array, slid.grid.affine)])
+    assert np.linalg.norm(still) < 0.8
+    assert found - still == pytest.approx(shift, abs=0.15)
+
+
+@pytest.mark.parametrize("inspiration", [0, 1])
+def test_the_chest_wall_tells_which_lung_is_paradoxical(inspiration):
+    trunks = [Trunk(), Trunk()]
+    trunks[inspiration] = Trunk(4, 1.5, left_descent_mm=-12)
+    measures = measure(cycle_of(trunks, sagittal_grid(1.5, 9)))
+    left, right = (measures.figures["tidal_volume_ml", lung.key] for lung in LUNGS)
+    assert measures.end_phases == (1 - inspiration, inspiration)
+    assert left.value < 0 < right.value
+    assert (left.flags, right.flags) == ({PARADOXICAL}, set())
+
+
+def test_without_the_chest_wall_the_ends_are_in_doubt_until_the_lab_sets_them():
+    cycle = cycle_of([Trunk(), Trunk(3, left_descent_mm=-6), Trunk(6, left_descent_mm=-12)])
+    found, given = measure(cycle), measure(cycle, end_phases=(2, 0))
+    assert found.end_phases == (0, 2)
+    assert found.figures["tidal_volume_ml", "left_lung"].flags == {PARADOXICAL, UNCERTAIN_ENDS}
+    assert [given.figures["tidal_volume_ml", lung.key].flags for lung in LUNGS] == [set(), {PARADOXICAL}]
+    for ends in ((0, 3), (1, 1)):
+        with pytest.raises(PleuraError, match="cannot be its end phases"):
+            measure(cycle, end_phases=ends)
+
+
+def test_a_solid_organ_that_changes_its_volume_is_flagged():
+    cycle = cycle_of([Trunk(), Trunk(9)])
+    flat = cycle[1].label.flat.array
+    flat[tuple(np.argwhere(flat == Organ.SPLEEN)[::6].T)] = Organ.SKIN
+    figures = measure(cycle).figures
+    assert [figures["descent_mm", organ].flags for organ in ("spleen", "liver")] == [{VOLUME_CHANGES}, set()]
+
+
+def test_regional_motion_and_curvature_match_the_closed_forms():
+    """The base is a paraboloid that descends by more towards the back and towards the side."""
+    grid = sagittal_grid(1, 3)
+    x, y, z = np.moveaxis(grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1)), -1, 0)
+    lateral, backward = (np.abs(x) - 55.5) / 45, -(y - 0.5) / 50
+    inside = (np.abs(lateral) < 1) & (np.abs(backward) < 1) & (z < 100)
+
+    def descent(lateral, backward):
+        return 10 + 2 * lateral + 5 * backward
+
+    floor = -15 * lateral**2 - 12 * backward**2
+    cycle = []
+    for share in (0, 0.5, 1, 0.5):
+        lungs = inside & (z > floor - share * descent(lateral, backward))
+        masks = {Organ.RIGHT_LUNG: lungs & (x > 0), Organ.LEFT_LUNG: lungs & (x < 0)}
+        cycle.append(LabelledPhase(Label.from_masks(masks, grid), ALL))
+    measures = measure(cycle, timing=CycleTiming(times_s=(0, 0.6, 1.25, 2), breath_s=3))
+    figures = values(measures)
+    assert figures["breathing_rate_per_min", "lungs"] == 20
+    for lung in LUNGS:
+        places = measures.regional[lung]
+        expected = dict(zip(POINTS, itertools.product(np.linspace(-0.8, 0.8, 5), repeat=2), strict=True))
+        expected |= dict(zip(REGIONS, itertools.product((-2 / 3, 0, 2 / 3), repeat=2), strict=True))
+        for place, at in expected.items():
+            excursion, velocity = places[place]
+            assert excursion.value == pytest.approx(descent(*at), abs=0.5)
+            assert velocity.value == pytest.approx(descent(*at) / 1.25, abs=0.4)
+        for plane, per_m in (("sagittal", 24000 / 50**2), ("coronal", 30000 / 45**2)):
+            for end in ("expiration", "inspiration"):
+                assert figures[f"end_{end}_{plane}_curvature_per_m", lung.key] == pytest.approx(
+                    per_m, rel=0.04
+                )
+
+
+def test_intervals_cover_the_closed_forms_and_widen_for_predictions():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(5):
+        full = Trunk(rng.uniform(6, 18), rng.uniform(1, 3))
+        cycle = cycle_of([Trunk(), full], sagittal_grid(2, 6, rng.uniform(-3, 3, 3)))
+        figures = measure(cycle).figures
+        for lung in LUNGS:
+            truths = {
+                "end_inspiration_volume_ml": full.volume_ml(lung),
+                "tidal_volume_ml": full.volume_ml(lung) - Trunk().volume_ml(lung),
+                "dome_excursion_mm": full.descent(lung),
+            }
+            found = {name: figures[name, lung.key] for name in truths}
+            covered += [abs(q.value - truths[name]) <= q.margin for name, q in found.items()]
+            assert found["tidal_volume_ml"].margin < 0.15 * truths["tidal_volume_ml"]
+    assert np.mean(covered) >= 0.9
+    predicted = measure([phase._replace(submitted=frozenset()) for phase in cycle]).figures
+    assert all(predicted[key].margin > figures[key].margin for key in figures if key[0].endswith("_ml"))
+
+
+@pytest.mark.parametrize(
+    ("value", "margin", "texts"),
+    [
+        (186.4, 12.3, ("190", "20")),
+        (-0.04, 0.32, ("0.0", "0.4")),
+        (71.26, 0.96, ("71", "1")),
+        (0, 0, ("0", "0")),
+    ],
+)
+def test_a_figure_is_printed_no_finer_than_its_interval(value, margin, texts):
+    assert rounded(value, margin) == texts

@@ -14,6 +14,7 @@ from pleura.motion.construction.breaths import find_breaths, regular_breaths
 from pleura.motion.construction.construct import construct
 from pleura.motion.construction.raw import RawSeries, read_raw
 from pleura.motion.construction.signal import breathing_signal
+from pleura.motion.timing import stored_timing
 from pleura.studies.discovery import find_subjects
 from scanner import classic, save
 
@@ -149,3 +150,37 @@ def test_a_second_series_replaces_nothing_of_the_first(scan, tmp_path):
     assert run(tmp_path / "b/second.nii", slice(1, 3)).exit_code == 0
     assert (tmp_path / "out/second_frames.csv").exists()
     assert len(first) == 3 and all(path.read_bytes() == content for path, content in first.items())
+
+
+def two_sides(left, right, sighs=0.08):
+    """Three locations through each lung. Each side is a descent and a widening for each mm of a breath."""
+    rng, grid = np.random.default_rng(1), sagittal_grid(4, 20)
+    depths, locations = breathing(rng, 6, 40, sighs=sighs), []
+    for x, row in zip((-76, -56, -36, 36, 56, 76), depths, strict=True):
+        plane = Grid((*grid.shape[:2], 1), grid.affine.copy())
+        plane.affine[0, 3], (descent, widening) = x, left if x < 0 else right
+        locations.append([Trunk(descent * d, widening * d).image(plane, rng).array[..., 0] for d in row])
+    return construct(RawSeries("raw", Grid((*grid.shape[:2], 6), grid.affine), 2, locations, 0.48)), depths
+
+
+def test_a_paralysed_side_keeps_step_with_the_other():
+    built, depths = two_sides((-1, 0.25), (0.4, 0.25))
+    assert built.paradoxical == [0, 1, 2] and "Paradoxical motion at location 0, 1, 2" in built.advice
+    for row, location in zip(depths, built.locations, strict=True):
+        assert row[location.frames[built.template.inspiration]] - row[location.frames[0]] > 8
+    assert built.timing.breath_s == pytest.approx(3.2, rel=0.06)
+    assert built.timing.between(0, built.template.inspiration) == pytest.approx(0.45 * 3.2, rel=0.1)
+
+
+def test_a_chest_that_is_drawn_in_on_both_sides_turns_nothing_round(built):
+    assert not built.paradoxical
+    assert not two_sides((1, -0.25), (1, -0.25), sighs=0)[0].paradoxical
+
+
+def test_the_cycle_keeps_its_times(scan, tmp_path):
+    write_phases([volume.with_array(volume.array[..., 1:3]) for volume in scan[0]], tmp_path / "raw.nii")
+    words = ["construct", str(tmp_path / "raw.nii"), "-o", str(tmp_path / "out"), "--phases", "5"]
+    for options, breath_s in (([], None), (["--frame-seconds", "0.48"], pytest.approx(3.2, rel=0.1))):
+        assert CliRunner().invoke(app, [*words, *options]).exit_code == 0
+        timing = stored_timing([tmp_path / "out/raw_cycle.nii.gz"], 5)
+        assert (timing and timing.breath_s) == breath_s

@@ -18,7 +18,7 @@ _AREA = 7.0
 _SURFACE_VOXELS = 0.1
 _CHANGE_VOXELS = 0.04
 # How far a patch of surface or an organ's centre may be off, in voxels.
-_PATCH_VOXELS = 0.4
+_PATCH_VOXELS = 0.5
 # A model's error in volume, for each unit by which the expected Dice falls short of 1.
 _ERROR_PER_DICE = 1.3
 _USUAL_CONFIDENCE = 0.92

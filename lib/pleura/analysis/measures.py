@@ -82,8 +82,8 @@ def measure(
     usable = [p for p in range(len(cycle)) if lungs and all(lung in cycle[p].label.traced for lung in lungs)]
     if end_phases and len(set(end_phases) & set(usable)) < 2:
         raise PleuraError(
-            f"Phases {end_phases[0]} and {end_phases[1]} cannot be its end phases. Give two different ones in "
-            f"which the lungs are traced; its phases run from 0 to {len(cycle) - 1}."
+            f"Phases {end_phases[0]} and {end_phases[1]} cannot be its end phases. Give two different "
+            f"ones in which the lungs are traced; its phases run from 0 to {len(cycle) - 1}."
         )
     if len(usable) < 2:
         return Measures(len(cycle), volumes)

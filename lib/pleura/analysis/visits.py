@@ -10,12 +10,12 @@ from pleura.analysis.quantities import Quantity
 
 
 class Reading(NamedTuple):
-    """One figure. Where several labels lie behind it, each text lists theirs, and `confidence` is the least."""
+    """One figure. Each text lists those of all the labels behind it, and `confidence` is their least."""
 
     measure: str
     organ: str
     phase: int | None
-    value: float
+    value: int | float
     margin: float
     basis: str
     flags: str
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
             measure,
             organ,
             phase,
-            round(quantity.value, 3),
+            int(quantity.value) if measure.endswith("_phase") else round(quantity.value, 3),
             round(quantity.margin, 3),
             quantity.basis,
             joined(quantity.flags),

@@ -33,6 +33,8 @@ def write_construction(
     names = f"{series.id}_cycle.nii.gz", prefix + FRAMES_FILE, prefix + SIGNAL_FILE
     files = ConstructedFiles(*(folder / name for name in names))
     with results.writing(source, *files):
-        write_phases(construction.phases, files.image)
+        write_phases(
+            construction.phases, files.image, notes=construction.timing.notes if construction.timing else None
+        )
         write_choices(construction, folder, prefix)
     return files

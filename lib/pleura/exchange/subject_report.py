@@ -38,7 +38,7 @@ RegionalRow = tuple[str, str, float, float, float | None, float | None, str, str
 
 
 class SubjectRecord(BaseModel, frozen=True, ser_json_inf_nan="constants"):
-    """What was measured. `inputs` is a digest of all that it came from; `outputs` has each file's signature."""
+    """What was measured. `inputs` is a digest of its sources, and `outputs` has each file's signature."""
 
     subject: str
     person: str

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,10 @@ def construct(
     phases: Annotated[
         int | None, typer.Option(help="By default, the frames in the usual breath, from 5 to 9.")
     ] = None,
+    frame_seconds: Annotated[
+        float | None,
+        typer.Option(min=0.02, max=2.5, help="The time between frames, for velocities. DICOM has its own."),
+    ] = None,
 ) -> None:
     """Build one breathing cycle from free-breathing slices.
 
@@ -31,6 +36,7 @@ def construct(
 
     print("Reading the raw series...", file=sys.stderr)
     series = read_raw(raw)
+    series = replace(series, frame_s=frame_seconds or series.frame_s)
     with tqdm(total=len(series.locations), unit="location", leave=False) as progress:
         construction = build(series, phases=phases, on_location=progress.update)
     files = write_construction(construction, series, raw, output)

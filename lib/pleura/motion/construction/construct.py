@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from pleura.motion.construction.breaths import (
     without_sighs,
 )
 from pleura.motion.construction.matching import Template, best_cycle, typical_breath
+from pleura.motion.construction.paradox import paradoxical_locations
 from pleura.motion.construction.raw import RawSeries
 from pleura.motion.construction.signal import Signal, breathing_signal
+from pleura.motion.timing import CycleTiming
 
 # The paper's cycles have 175 to 320 slices at 35 locations.
 USUAL_PHASES = (5, 9)
@@ -41,11 +43,13 @@ class Location:
 
 @dataclass(frozen=True, eq=False)
 class Construction:
-    """Phase 0 is end-expiration."""
+    """Phase 0 is end-expiration. At the `paradoxical` locations the diaphragm rises on inspiration."""
 
     phases: Sequence[Volume]
     locations: Sequence[Location]
     template: Template
+    paradoxical: Sequence[int]
+    timing: CycleTiming | None
 
     @property
     def doubtful(self) -> list[int]:
@@ -54,8 +58,12 @@ class Construction:
 
     @property
     def advice(self) -> str:
-        places = ", ".join(map(str, self.doubtful))
-        return f"No regular breath at location {places}: check signal.png." if places else ""
+        findings = {"No regular breath": self.doubtful, "Paradoxical motion": self.paradoxical}
+        return " ".join(
+            f"{finding} at location {', '.join(map(str, places))}: check signal.png."
+            for finding, places in findings.items()
+            if places
+        )
 
 
 def construct(
@@ -69,6 +77,10 @@ def construct(
         for signal in pool.map(lambda frames: breathing_signal(frames, raw.pixel_steps), raw.locations):
             signals.append(signal)
             on_location()
+    is_sagittal = np.abs(raw.grid.affine[:3, raw.slice_axis]).argmax() == 0
+    paradoxical = paradoxical_locations(signals) if is_sagittal else []
+    for index in paradoxical:
+        signals[index] = replace(signals[index], depth_mm=-signals[index].depth_mm)
     depths = [signal.depth_mm for signal in signals]
     breaths = [find_breaths(depth) for depth in depths]
     swings = {i: float(np.ptp(usual_levels(depths[i], found))) for i, found in enumerate(breaths) if found}
@@ -89,7 +101,13 @@ def construct(
         for signal, found, kept in zip(signals, breaths, regular, strict=True)
     ]
     by_phase = zip(*(location.frames for location in locations), strict=True)
-    return Construction([raw.volume(frames) for frames in by_phase], locations, template)
+    timing = None
+    if raw.frame_s:
+        breath_s = raw.frame_s * float(np.mean([breath.length for _, breath in examples]))
+        timing = CycleTiming(
+            times_s=(breath_s * template.times).round(4).tolist(), breath_s=round(breath_s, 4)
+        )
+    return Construction([raw.volume(frames) for frames in by_phase], locations, template, paradoxical, timing)
 
 
 def _swing_near(location: int, swings: Mapping[int, float]) -> float:

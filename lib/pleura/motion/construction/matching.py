@@ -20,10 +20,14 @@ _END_PHASE_WEIGHT = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """The depth of each phase, from 0 at end-expiration (phase 0) to 1 at end-inspiration."""
+    """The depth of each phase, from 0 at end-expiration (phase 0) to 1 at end-inspiration.
+
+    `times` are the phases' moments as shares of the breath.
+    """
 
     depths: np.ndarray
     inspiration: int
+    times: np.ndarray
 
 
 def typical_breath(breaths: Sequence[tuple[np.ndarray, Breath]], phases: int) -> Template:
@@ -37,7 +41,8 @@ def typical_breath(breaths: Sequence[tuple[np.ndarray, Breath]], phases: int) ->
         rest = np.where(np.arange(phases) <= inspiration, depth_mm[breath.start], depth_mm[breath.end])
         curve = CubicSpline(np.arange(len(depth_mm)), depth_mm)
         shapes.append((curve(times) - rest) / (depth_mm[breath.peak] - rest))
-    return Template(np.median(shapes, axis=0).clip(0, 1), inspiration)
+    moments = np.interp(np.arange(phases), [0, inspiration, phases], [0, float(inhaling), 1])
+    return Template(np.median(shapes, axis=0).clip(0, 1), inspiration, moments)
 
 
 def best_cycle(signal: Signal, breaths: Sequence[Breath], template: Template) -> tuple[int, ...]:

@@ -20,16 +20,22 @@ logger = logging.getLogger(__name__)
 
 # Ours: the fewest frames that can hold two breaths.
 MIN_FRAMES = 10
+# Ours: the times between frames with which a breath can be followed.
+FRAME_LIMITS_S = (0.02, 2.5)
 
 
 @dataclass(frozen=True, eq=False)
 class RawSeries:
-    """`locations[k][t]` is frame t of the slice with index k along `slice_axis` of the grid."""
+    """`locations[k][t]` is frame t of the slice with index k along `slice_axis` of the grid.
+
+    `frame_s` is the time from one frame to the next, if it is known.
+    """
 
     id: str
     grid: Grid
     slice_axis: int
     locations: Sequence[Sequence[np.ndarray]]
+    frame_s: float | None = None
 
     def __post_init__(self) -> None:
         counts = [len(frames) for frames in self.locations]
@@ -61,7 +67,8 @@ class RawSeries:
         for location in scan.locations:
             _warn_of_gaps(location)
         planes = iter(np.moveaxis(read_pixels([f for location in scan.locations for f in location]), 2, 0))
-        return cls(scan.id, scan.grid, 2, [[next(planes) for _ in location] for location in scan.locations])
+        locations = [[next(planes) for _ in location] for location in scan.locations]
+        return cls(scan.id, scan.grid, 2, locations, _frame_seconds(scan.locations))
 
     @property
     def pixel_steps(self) -> np.ndarray:
@@ -93,6 +100,16 @@ def read_raw(path: Path) -> RawSeries:
             "`pleura import dicom` builds every series of an export."
         )
     return RawSeries.from_scan(scans[0])
+
+
+def _frame_seconds(locations: Sequence[Sequence[Frame]]) -> float | None:
+    """The mean step, which holds even for a clock that gives whole seconds."""
+    for name, to_seconds in (("clock_s", 1.0), ("trigger_ms", 0.001)):
+        steps = [np.diff(np.array([getattr(frame, name) for frame in frames], float)) for frames in locations]
+        step_s = to_seconds * float(np.median([one.mean() if one.size else 0 for one in steps]))
+        if FRAME_LIMITS_S[0] <= step_s <= FRAME_LIMITS_S[1]:
+            return step_s
+    return None
 
 
 def _warn_of_gaps(location: Sequence[Frame]) -> None:

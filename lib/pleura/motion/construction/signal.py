@@ -19,10 +19,12 @@ class Signal:
     """For each frame: the depth of breath, and the body's motion that breathing does not explain.
 
     Depth grows on inspiration. Its unit is the travel of the most mobile tissue, and its zero is arbitrary.
+    `chest_mm` is the width of the chest within the slice, also from an arbitrary zero.
     """
 
     depth_mm: np.ndarray
     other_motion_mm: np.ndarray
+    chest_mm: np.ndarray
 
 
 def breathing_signal(frames: Sequence[np.ndarray], pixel_steps: np.ndarray) -> Signal:
@@ -38,7 +40,8 @@ def breathing_signal(frames: Sequence[np.ndarray], pixel_steps: np.ndarray) -> S
     flow_mm = _flow(images) * pixel_mm.astype(np.float32)
     flow_mm -= flow_mm.mean(axis=0)
     to_feet = -pixel_steps[:, 2] / spacing
-    return _weighted(flow_mm[:, body], _flux(flow_mm, body, to_feet))
+    found = _weighted(flow_mm[:, body], _flux(flow_mm, body, to_feet))
+    return Signal(*found, _chest_width(flow_mm, body, to_feet)) if found else _still(len(frames))
 
 
 def _reduced(frames: Sequence[np.ndarray], spacing: np.ndarray) -> np.ndarray:
@@ -70,13 +73,26 @@ def _flux(flow_mm: np.ndarray, body: np.ndarray, to_feet: np.ndarray) -> np.ndar
     return flow_mm.reshape(len(flow_mm), -1) @ weights.astype(np.float32).ravel()
 
 
-def _weighted(flow_mm: np.ndarray, flux: np.ndarray) -> Signal:
-    """The flux again, each pixel weighted by how cleanly it follows it. That mutes heart, bowel and noise."""
+def _chest_width(flow_mm: np.ndarray, body: np.ndarray, to_feet: np.ndarray) -> np.ndarray:
+    """How far the body's two edges move apart, over its upper half."""
+    down = int(np.abs(to_feet).argmax())
+    across, rows = np.moveaxis(flow_mm[..., 1 - down], 1 + down, 1), np.moveaxis(body, down, 0)
+    levels = np.flatnonzero(rows.any(axis=1))[:: 1 if to_feet[down] > 0 else -1]
+    chest = levels[: (len(levels) + 1) // 2]
+    first, last = rows[chest].argmax(axis=1), rows.shape[1] - 1 - rows[chest, ::-1].argmax(axis=1)
+    return (across[:, chest, last] - across[:, chest, first]).mean(axis=1).astype(float)
+
+
+def _weighted(flow_mm: np.ndarray, flux: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The flux again, each pixel weighted by how cleanly it follows it. That mutes heart, bowel and noise.
+
+    Returns the depth and the motion that it does not explain; None if nothing moves.
+    """
     flows = flow_mm.reshape(len(flow_mm), -1)
     variance, depth = flows.var(axis=0), flux
     for _ in range(_REFINEMENTS):
         if depth.std() < 1e-6:
-            return _still(len(flux))
+            return None
         depth = depth / depth.std()
         gains = depth @ flows / len(depth)
         # The floor keeps a few quiet pixels from taking all the weight.
@@ -85,8 +101,8 @@ def _weighted(flow_mm: np.ndarray, flux: np.ndarray) -> Signal:
     depth = depth * np.sign(depth @ flux)
     unexplained = np.abs(flows - np.outer(depth, depth @ flows / (depth @ depth))).mean(axis=1)
     travel = np.percentile(np.linalg.norm(gains.reshape(-1, 2), axis=1), 95)
-    return Signal((depth * travel).astype(float), unexplained.astype(float))
+    return (depth * travel).astype(float), unexplained.astype(float)
 
 
 def _still(count: int) -> Signal:
-    return Signal(np.zeros(count), np.zeros(count))
+    return Signal(*np.zeros((3, count)))

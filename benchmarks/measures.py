@@ -1,0 +1,214 @@
+"""Accuracy of the report's figures, as Markdown tables.
+
+    PLEURA_DATA=... python benchmarks/measures.py [simulated] [repeated] [real] [--cache DIR]
+
+`--cache` keeps the phantoms and the predicted labels; empty it when the model or propagation changes.
+"""
+
+import argparse
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import joblib
+import numpy as np
+import torch
+from scipy import ndimage
+
+from pleura.analysis.measures import LabelledPhase, Measures, measure
+from pleura.analysis.quantities import PROPAGATED, TRACED, Derivation
+from pleura.imaging.formats import read_volume
+from pleura.imaging.label import Label
+from pleura.imaging.organs import LUNGS, ORGANS, Organ
+from pleura.imaging.volume import Volume
+from pleura.motion.whole_cycle import predict_cycle
+from pleura.segmentation.segmenter import Segmenter
+from pleura.simulation import phantom
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from diaphragm import track_dome
+
+# Each child's seed, and the descent of its diaphragm in mm.
+CHILDREN = {41: 10, 42: 13, 43: 16, 44: 22}
+SIZE = {"shape": (200, 200, 35), "spacing": (1.6, 1.6, 6)}
+# On the canonical grid: slices, columns and heights that hold the dome in every phase, read off the images.
+DOMES = {
+    "eth18": (range(3, 18), range(50, 114, 8), slice(105, 178)),
+    "eth23": (range(3, 19), range(44, 124, 8), slice(120, 170)),
+}
+TIDAL, WALL = "tidal_volume_ml", "chest_wall_tidal_volume_ml"
+
+Predicted = list[tuple[Label, Mapping[Organ, float]]]
+
+
+def child(seed: int) -> tuple[list[Volume], list[Label], Label]:
+    """Its two end phases, their true labels, and the true label of the same descent in a still chest."""
+    depth_mm, inhaled = CHILDREN[seed], phantom._inhaled
+
+    def descended(at_rest: torch.Tensor, body: Any, descent_mm: float) -> torch.Tensor:
+        """Undoes the phantom's widening beforehand."""
+        x, y, z = at_rest
+        levels = [-330, -150, 30, body.bounds[Organ.RIGHT_LUNG][1, 2] + 40]
+        widening = (
+            1 + descent_mm * torch.from_numpy(np.interp(z.floor(), levels, [0, 0.0014, 0.0014, 0])).float()
+        )
+        return inhaled(torch.stack([x * (1 + widening) / 2, (y + 110) * widening - 110, z]), body, descent_mm)
+
+    images, labels = zip(*phantom.breathing_child(seed, phases=2, excursion_mm=depth_mm, **SIZE), strict=True)
+    with mock.patch.object(phantom, "_inhaled", descended):
+        [(_, still)] = phantom.breathing_child(seed, depths_mm=[depth_mm], excursion_mm=depth_mm, **SIZE)
+    return list(images), list(labels), still
+
+
+def carried(
+    images: Sequence[Volume], traced: Mapping[int, Label], lungs: Sequence[Organ] = LUNGS
+) -> Predicted:
+    """As `report --predict` does it. The other organs are marked absent, to spend no time on them."""
+    others = frozenset(ORGANS) - set(lungs)
+    seeds = {0: Label.from_masks({}, images[0].grid, absent=others)}
+    seeds |= {phase: Label(label.only(frozenset(lungs)).flat, others) for phase, label in traced.items()}
+    return [
+        (found.label, found.confidence) for found in predict_cycle(Segmenter.load(), images, seeds).phases
+    ]
+
+
+def one_by_one(images: Sequence[Volume], lungs: Sequence[Organ] = LUNGS) -> Predicted:
+    found = (Segmenter.load().segment(image, organs=lungs) for image in images)
+    return [(prediction.label, prediction.confidence) for prediction in found]
+
+
+def measured(images: Sequence[Volume], labels: Predicted, traced: Sequence[int] = ()) -> Measures:
+    derivations = {
+        (phase, organ): Derivation(
+            TRACED if phase in traced else PROPAGATED, confidence=confidence.get(organ)
+        )
+        for phase, (_, confidence) in enumerate(labels)
+        for organ in LUNGS
+    }
+    cycle = [LabelledPhase(label, frozenset()) for label, _ in labels]
+    return measure(cycle, images=images, derivations=derivations, end_phases=(0, 1))
+
+
+def simulated(keep: Any) -> None:
+    """Errors in % of each lung's true tidal volume, and how often the intervals hold the truth."""
+    errors, covered = defaultdict(list), defaultdict(list)
+    for seed in CHILDREN:
+        images, labels, still = keep(child)(seed)
+        routes = {
+            "both phases traced": ([(label, {}) for label in labels], (0, 1)),
+            "expiration traced": (keep(carried)(images, {0: labels[0]}), (0,)),
+            "inspiration traced": (keep(carried)(images, {1: labels[1]}), (1,)),
+            "nothing traced": (keep(carried)(images, {}), ()),
+            "each phase segmented": (keep(one_by_one)(images), ()),
+        }
+        found = {route: measured(images, *given).figures for route, given in routes.items()}
+        for lung in LUNGS:
+            expired, inspired, descended = (
+                one.mask(lung).sum() * one.grid.voxel_ml for one in (*labels, still)
+            )
+            truths = {
+                "end_expiration_volume_ml": expired,
+                "end_inspiration_volume_ml": inspired,
+                TIDAL: inspired - expired,
+                WALL: inspired - descended,
+                "diaphragm_tidal_volume_ml": descended - expired,
+            }
+            for route, figures in found.items():
+                tidal, wall = figures[TIDAL, lung.key].value, figures[WALL, lung.key].value
+                errors[route, TIDAL].append(100 * (tidal / truths[TIDAL] - 1))
+                errors[route, WALL].append(100 * (wall / tidal - truths[WALL] / truths[TIDAL]))
+                for name, truth in truths.items():
+                    covered[route].append(
+                        abs(figures[name, lung.key].value - truth) <= figures[name, lung.key].margin
+                    )
+        print(
+            seed, {key: np.round(values[-2:], 1).tolist() for key, values in errors.items()}, file=sys.stderr
+        )
+    print("| labels | tidal volume: mean, worst | wall's share: mean, worst | covered |\n|---|---|---|---|")
+    for route, hits in covered.items():
+        cells = summary(errors[route, TIDAL]), summary(errors[route, WALL]), f"{sum(hits)} of {len(hits)}"
+        print(f"| {route} | {' | '.join(cells)} |")
+
+
+def repeated(keep: Any) -> None:
+    """Changes in % when a scan is altered and predicted again with nothing traced."""
+    changes, rng = defaultdict(list), np.random.default_rng(0)
+    for seed in list(CHILDREN)[:2]:
+        images = keep(child)(seed)[0]
+        slid = ndimage.shift(images[1].array, (0, 4 / SIZE["spacing"][1], 0), order=1, mode="nearest")
+        noise = rng.normal(0, phantom.NOISE * phantom.SIGNAL_SCALE, (2, *SIZE["shape"])).astype(np.float32)
+        altered = {
+            "5% larger": (
+                [Volume(i.array, np.diag([1.05, 1.05, 1.05, 1]) @ i.affine) for i in images],
+                1.05**3,
+            ),
+            "inspiration shifted by 4 mm": ([images[0], images[1].with_array(slid)], 1),
+            "as much noise again": (
+                [i.with_array(np.abs(i.array + n)) for i, n in zip(images, noise, strict=True)],
+                1,
+            ),
+        }
+        plain = measured(images, keep(carried)(images, {})).figures
+        for name, (others, factor) in altered.items():
+            figures = measured(others, keep(carried)(others, {})).figures
+            for lung in LUNGS:
+                tidal, wall = (
+                    [one[key, lung.key].value for one in (plain, figures)] for key in (TIDAL, WALL)
+                )
+                changes[name, TIDAL].append(100 * (tidal[1] / tidal[0] / factor - 1))
+                changes[name, WALL].append(100 * (wall[1] / tidal[1] - wall[0] / tidal[0]))
+    print("| scan | tidal volume: mean, worst | wall's share: mean, worst |\n|---|---|---|")
+    for name in altered:
+        print(f"| {name} | {summary(changes[name, TIDAL])} | {summary(changes[name, WALL])} |")
+
+
+def real(keep: Any) -> None:
+    """The volume that the middle of the right dome sweeps, against its edge tracked without registration."""
+    print("| breath | tracked, mL | propagated | segmented | wall's part, mL |\n|---|---|---|---|---|")
+    lung = Organ.RIGHT_LUNG
+    for name, (slices, columns, heights) in DOMES.items():
+        folder = Path(os.environ["PLEURA_DATA"], "motion", "liver", name)
+        images = [
+            read_volume(folder / f"{phase}.nii.gz").canonical() for phase in ("exhale", "inhale1", "inhale2")
+        ]
+        voxel_ml, tracked = images[0].grid.voxel_ml, np.zeros(3)
+        for index in slices:
+            frames = [image.array[index, :, heights][:, ::-1] for image in images]
+            for first in columns:
+                tracked += (
+                    track_dome(frames, slice(None), slice(first, first + columns.step))
+                    * columns.step
+                    * voxel_ml
+                )
+        window = slice(slices.start, slices.stop), slice(columns.start, columns.stop), heights
+        routes = keep(carried)(images, {}, [lung]), keep(one_by_one)(images, [lung])
+        for phase in (1, 2):
+            truth, swept, walls = tracked[phase] - tracked[0], [], []
+            for labels in routes:
+                expired, inspired = (labels[p][0].mask(lung)[window].sum() * voxel_ml for p in (0, phase))
+                swept.append(f"{100 * ((inspired - expired) / truth - 1):+.1f}%")
+                figures = measured([images[0], images[phase]], [labels[0], labels[phase]]).figures
+                walls.append(f"{figures[WALL, lung.key].value:.0f} of {figures[TIDAL, lung.key].value:.0f}")
+            print(f"| {name} inhale{phase} | {truth:.0f} | {' | '.join(swept)} | {'; '.join(walls)} |")
+
+
+def summary(errors: Sequence[float]) -> str:
+    return f"{np.abs(errors).mean():.1f}, {max(errors, key=abs):+.1f}"
+
+
+if __name__ == "__main__":
+    sections = {run.__name__: run for run in (simulated, repeated, real)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION")
+    parser.add_argument("--cache")
+    options = parser.parse_args()
+    for section in options.sections or sections:
+        print(f"## {section}\n\n{sections[section].__doc__}\n")
+        sections[section](joblib.Memory(options.cache, verbose=0).cache)
+        print(flush=True)
