@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from pleura.files import remove_abandoned_below, replacing, scratch_folder, write_json
+from pleura.studies.folder import StudiesFolder
 
 WRITER = """
 import sys, pathlib, pleura.files
@@ -47,3 +48,20 @@ def test_a_tree_is_cleared_at_any_depth(tmp_path):
     with scratch_folder(tmp_path / "labels") as in_use:
         remove_abandoned_below(tmp_path)
         assert (old.exists(), in_use.exists()) == (False, True)
+
+
+def test_the_first_releases_partial_files_go_when_a_studies_folder_is_written_to(tmp_path):
+    partial = [
+        "labels/final/.3fa9c01e.a.nii.gz",
+        ".12345678.people.json",
+        ".pleura/tmpa1b2c3d4/a/ph00.nii.gz",
+    ]
+    kept = [".20240506.notes.csv", "labels/.3fa9c01e.draft.docx", ".hidden.nii.gz", ".3fa9c01e.fresh.nii.gz"]
+    for name in partial + kept:
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.utime(path, None if "fresh" in name else (0, 0))
+    folder = StudiesFolder(tmp_path)
+    assert all((tmp_path / name).exists() for name in partial)
+    folder.lock("labels")
+    assert [name for name in partial + kept if (tmp_path / name).exists()] == kept

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,11 @@ SCRATCH_PREFIX = ".pleura-partial-"
 _OWN_SCRATCH = f"{SCRATCH_PREFIX}{zlib.crc32(platform.node().encode()):08x}-"
 # A folder's lock does not reach other machines that share a disk, so their folders go by age.
 _ABANDONED_AFTER_S = 24 * 3600
+# Pleura 0.1 put eight hexadecimal digits before a partial file's name, and took no lock. A date is not its.
+_FORMER_PARTIAL = re.compile(
+    r"\.(?!(19|20)\d{6})[0-9a-f]{8}\..+\.(nii|gz|nrrd|mha|dcm|csv|json|png|html|safetensors|pt|key)"
+)
+_FORMER_ABANDONED_AFTER_S = 60
 
 
 @contextmanager
@@ -53,18 +59,23 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def remove_abandoned(parent: Path) -> None:
-    """Delete the scratch folders, with their partial files, that killed processes left in `parent`."""
-    for folder in parent.glob(f"{SCRATCH_PREFIX}*"):
-        with suppress(OSError), _locked(folder, wait=False) as unused:
-            is_old = time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S
-            if unused is not False and (is_old or (unused and folder.name.startswith(_OWN_SCRATCH))):
-                shutil.rmtree(folder)
+    """Delete the scratch folders and partial files that killed processes left in `parent`."""
+    for path in parent.glob(".*"):
+        with suppress(OSError):
+            age_s = time.time() - path.stat().st_mtime
+            if path.name.startswith(SCRATCH_PREFIX):
+                with _locked(path, wait=False) as unused:
+                    is_ours = unused and path.name.startswith(_OWN_SCRATCH)
+                    if is_ours or (unused is not False and age_s > _ABANDONED_AFTER_S):
+                        shutil.rmtree(path)
+            elif _FORMER_PARTIAL.fullmatch(path.name) and age_s > _FORMER_ABANDONED_AFTER_S:
+                path.unlink()
 
 
 def remove_abandoned_below(root: Path) -> None:
     """As `remove_abandoned`, in every folder of a tree, for places that may never be written to again."""
-    for parent, folders, _ in os.walk(root):
-        if any(name.startswith(SCRATCH_PREFIX) for name in folders):
+    for parent, folders, files in os.walk(root):
+        if any(name.startswith(".") for name in folders + files):
             remove_abandoned(Path(parent))
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -69,3 +70,13 @@ def test_a_mistyped_person_stops_the_export(tmp_path):
     Studies(tmp_path / "studies").set_person("cl", "P7")
     with pytest.raises(PleuraError, match="'cl', which is no subject"):
         Dataset(Studies(tmp_path / "studies"), tmp_path / "out")
+
+
+def test_the_first_releases_partial_files_are_cleared(tmp_path):
+    (partial := tmp_path / "out/Dataset001_Pleura/imagesTr/.3fa9c01e.c0_ph00_0000.nii.gz").parent.mkdir(
+        parents=True
+    )
+    partial.touch()
+    os.utime(partial, (0, 0))
+    folder = export(labelled(tmp_path / "studies", 1), tmp_path / "out")
+    assert not list(folder.rglob(".*")) and len(list(folder.glob("imagesTr/*"))) == 2

@@ -8,7 +8,7 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.exchange.keys import Codes, KeyTable, Name, Origin
 from pleura.exchange.masks import check_sides
-from pleura.files import remove_abandoned_below, scratch_folder
+from pleura.files import scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
@@ -26,7 +26,6 @@ class Importer:
         """`replace` lets an imported organ take the place of one that a person has checked."""
         self.keys = KeyTable(studies, key)
         studies.mkdir(parents=True, exist_ok=True)
-        remove_abandoned_below(studies)
         self.studies, self._replace = Studies(studies), replace
 
     def check_key_table(self) -> None:

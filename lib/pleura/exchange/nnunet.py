@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.files import remove_abandoned, scratch_folder, write_json
+from pleura.files import remove_abandoned_below, scratch_folder, write_json
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
@@ -42,8 +42,8 @@ class Dataset:
         named = re.fullmatch(r"Dataset\d{3}_.+", folder.name)
         self.folder = folder if named else folder / "Dataset001_Pleura"
         studies.people.check()
-        remove_abandoned(self.folder)
-        if self.folder.exists() and any(self.folder.iterdir()):
+        remove_abandoned_below(self.folder)
+        if any(path.is_file() or path.name[0] == "." for path in self.folder.rglob("*")):
             raise PleuraError(f"{self.folder} is not empty: cases left in it would be trained on.")
         self._studies = studies
         self._values = {organ: value for value, organ in enumerate(sorted(set(organs)), 1)}
@@ -80,7 +80,7 @@ class Dataset:
         write_json(self._unfinished / "splits_final.json", [self._split(people) for people in self._folds()])
         write_json(self._unfinished / "dataset.json", description)
         for name in ("imagesTr", "labelsTr", "splits_final.json", "dataset.json"):
-            (self._unfinished / name).rename(self.folder / name)
+            (self._unfinished / name).replace(self.folder / name)
         self._held.close()
 
     @cached_property

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 from pleura.errors import PleuraError
-from pleura.files import replacing, write_json
+from pleura.files import remove_abandoned_below, replacing, write_json
 
 FORMAT_VERSION = 1
 # Sub-folders that never hold a subject.
@@ -42,13 +43,24 @@ class StudiesFolder:
                 f"{path} is in studies format {version}; this Pleura reads format {FORMAT_VERSION}."
             )
         self.private = self.path / ".pleura"
+        self._is_cleared = False
 
     def lock(self, name: str) -> BaseFileLock:
         """Take this before writing. It holds across threads and processes, and dies with its process."""
+        if not self._is_cleared:
+            self._is_cleared = True
+            self._remove_partial_files()
         if not self._marker.exists():
             write_json(self._marker, {"format": FORMAT_VERSION})
         (self.private / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.private / "locks" / f"{name}.lock", poll_interval=0.005)
+
+    def _remove_partial_files(self) -> None:
+        """What killed processes left, also where nothing will be written again."""
+        remove_abandoned_below(self.path)
+        # Pleura 0.1 gathered the phases of an import there.
+        for folder in self.private.glob("tmp????????"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def check_outside(self, output: Path) -> None:
         """Refuse an output folder in here, where its files would be taken for images or for tracings."""
