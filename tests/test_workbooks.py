@@ -46,8 +46,24 @@ def test_text_under_a_workbooks_name_is_refused(tmp_path):
         read_table(tmp_path / "t.xlsx", ["id"])
 
 
-@pytest.mark.parametrize("total", ["Total,", ",TOTAL:", "Grand total,12.5", "Sum,n = 2", "Total,2 films"])
+@pytest.mark.parametrize(
+    "total",
+    [
+        "Total,",
+        ",TOTAL:",
+        "Grand total,12.5",
+        "Sum,n = 2",
+        "Total,2 films",
+        "Total: 2,",
+        "Total patients (n=2),1 present / 1 absent",
+    ],
+)
 def test_a_row_of_totals_is_left_out_with_a_word(tmp_path, caplog, total):
     (tmp_path / "t.csv").write_text(f"id,report\n1,Total collapse\nTotal,Clear lungs\n{total}\n")
     assert [row["id"] for row in read_table(tmp_path / "t.csv", ["id"])] == ["1", "Total"]
     assert "line 4 is left out" in caplog.text
+
+
+def test_a_report_that_starts_with_total_is_data(tmp_path):
+    (tmp_path / "t.csv").write_text("report,id\nTotal collapse,1\n")
+    assert [row["id"] for row in read_table(tmp_path / "t.csv", ["id"])] == ["1"]

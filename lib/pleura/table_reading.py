@@ -22,8 +22,13 @@ SEPARATORS = ",;\t"
 # How far down the header may stand, below titles and empty rows.
 HEADER_ROWS = 20
 
-_TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?|sum:?", re.I)
-_FIGURE = re.compile(r"(n ?= ?)?[-+\d.,%' ]+( [a-z]+)?", re.I)
+# Not `Total collapse`, with which a report may start.
+_TOTAL = re.compile(
+    r"((grand |sub[- ]?)?totals?|sum)\b"
+    r"([ :(=)\d]|\b(n|of|number|patients|children|subjects|cases|films|images|files)\b)*+",
+    re.I,
+)
+_FIGURE = re.compile(r"((n ?= ?)?[-+\d.,%'/ ]++[a-z ]*+)++", re.I)
 # Where a row stands, and its cells.
 _Record = tuple[str, list[str]]
 
