@@ -150,6 +150,13 @@ def test_other_contrasts_are_not_phases(tmp_path, layout, attribute, values):
         (("run1", "run2"), 92, [(5, 1), (5, 1)]),
         (("epi_AP", "epi_PA"), 8, [(5, 1), (5, 1)]),
         (("vibe insp", "vibe exp"), 92, [(5, 2)]),
+        (("vibeInsp", "vibeExp"), 92, [(5, 2)]),
+        (("lung TLC", "lung FRC"), 92, [(5, 2)]),
+        (("resp bin 1", "resp bin 2"), 92, [(5, 2)]),
+        (("4D T00", "4D T50"), 92, [(5, 2)]),
+        (("vibe t1", "vibe t2"), 92, [(5, 1), (5, 1)]),
+        (("dwi b0", "dwi b800"), 8, [(5, 1), (5, 1)]),
+        (("chest B50f 0%", "chest B50f 50%"), 8, [(5, 2)]),
         (("trufi", "trufi"), 8, [(5, 2)]),
     ],
 )
@@ -205,3 +212,37 @@ def test_a_masked_private_attribute_spoils_nothing(tmp_path):
     for dataset in datasets:
         put(dataset, (0x21, "GEMS_RELA_01", 0x4F, "LO"), "****")
     assert read_frames(save(datasets, tmp_path)[0])[0].header.counts.slices == 0
+
+
+def test_slow_series_that_follow_each_other_are_no_cycle(tmp_path):
+    datasets = classic(noise_phases(2), "series a phase")
+    for number, dataset in enumerate(datasets):
+        at_second([dataset], 18 * number)
+    assert sizes(datasets, tmp_path) == [(5, 1), (5, 1)]
+
+
+def test_a_masked_phase_image_without_negative_values_is_no_phase(tmp_path):
+    x, y, _ = np.mgrid[-1:1:48j, -1:1:48j, :3]
+    body = x**2 + y**2 < 0.4
+    breaths = [body * (900 - 700 * (y > level)) for level in (0, 0.1)]
+    volumes = [noise_phases(1)[0].with_array(array) for array in (*breaths, body * (2048 + 600 * x))]
+    assert sizes(classic(volumes), tmp_path) == [(3, 1), (3, 2)]
+
+
+def test_a_count_may_cover_the_series_of_magnitude_and_phase_together(tmp_path):
+    datasets = classic(noise_phases(2), "series a phase", ImagesInAcquisition=10)
+    for dataset in datasets[5:]:
+        dataset.ImageType = ["ORIGINAL", "PRIMARY", "P"]
+    assert sizes(datasets, tmp_path / "whole") == [(5, 1), (5, 1)]
+    assert not scans_of(datasets[1:5] + datasets[6:], tmp_path / "cut")[0]
+
+
+@pytest.mark.parametrize(("kind", "scans"), [(["DIXON", "WATER"], 0), (["MPR", "WATER"], 1), (["OTHER"], 1)])
+def test_of_derived_images_only_water_and_fat_keep_their_count(tmp_path, kind, scans):
+    datasets = classic(noise_phases(1), ImagesInAcquisition=6, ImageType=["DERIVED", "PRIMARY", *kind])
+    assert len(scans_of(datasets, tmp_path)[0]) == scans
+
+
+def test_a_missing_slice_is_noticed_among_as_many_phases_as_slices(tmp_path):
+    datasets = classic(noise_phases(6), "series a phase", ImagesInAcquisition=6)
+    assert "count 6 slices, and 5 are here" in scans_of(datasets, tmp_path)[1][0]

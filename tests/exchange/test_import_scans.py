@@ -1,4 +1,5 @@
 import csv
+import json
 import logging
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from pydicom.uid import generate_uid
 
 from pleura.studies.store import Studies
-from scanner import IDENTIFIERS, PATIENT_ID, classic, save
+from scanner import IDENTIFIERS, PATIENT_ID, classic, noise_phases, save
 
 IMPORT = ("import", "dicom", "Testchild_Zebedee", "--studies", "studies")
 EXPORT = Path("Testchild_Zebedee")
@@ -77,3 +78,10 @@ def test_a_dry_run_writes_nothing(pleura, images, tmp_path):
 
 def test_an_empty_source_is_an_error(pleura):
     assert "no DICOM scan" in pleura(*IMPORT, status=1)
+
+
+def test_the_phases_times_are_kept_without_the_clock(pleura):
+    save(classic(noise_phases(3), "series a location"), Path("export"))
+    pleura("import", "dicom", "export", "--studies", "studies", "--child", "c1")
+    timing = json.loads(Path("studies/c1_v1/timing.json").read_text())
+    assert timing == {"times_s": [0, 0.48, 0.96], "breath_s": 1.44}

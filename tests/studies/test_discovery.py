@@ -25,9 +25,15 @@ def test_every_layout_gives_ordered_phases(tmp_path):
     write(tmp_path, "labels/final/loose.v2.nii.gz", "child/._ph2.nii.gz", "drawn.seg.nrrd")
     write_phases([toy_image(0), toy_image(1)], tmp_path / "cycle.seq.nrrd")
     write_phases([toy_image(2), toy_image(3)], tmp_path / "four.nii.gz")
+    for side_file in ("people.json", "child/signal.png", "child/frames.csv"):
+        (tmp_path / side_file).touch()
     (tmp_path / "notes.docx").write_text("not an image")
     found = find_subjects([tmp_path])
-    assert found.problems == []
+    assert found.problems == [
+        "drawn.seg.nrrd is left out: it is a segmentation. Bring it in with `pleura import masks`.",
+        "Left out 1 file(s): not DICOM.",
+    ]
+    assert all(isinstance(problem, PassedOver) for problem in found.problems)
     assert ids(found) == {
         "child": ["child_PH1", "child_ph2", "child_ph10"],
         "cycle": ["cycle_ph00", "cycle_ph01"],

@@ -12,13 +12,13 @@ from pleura.errors import PleuraError
 from pleura.exchange.dicomweb import Archive, is_url
 from pleura.exchange.importer import DryRun, Importer
 from pleura.exchange.keys import Codes, Origin
-from pleura.imaging.dicom.headers import is_dicom
 from pleura.imaging.dicom.scans import Scan, files_under, find_scans
 from pleura.imaging.placement import place
 from pleura.imaging.volume import Volume
 from pleura.motion.construction.construct import construct
 from pleura.motion.construction.outputs import write_choices
 from pleura.motion.construction.raw import RawSeries
+from pleura.motion.timing import dicom_timing, write_timing
 from pleura.notices import PassedOver, failures_among
 
 
@@ -42,10 +42,7 @@ class ScanImport:
         return lines
 
     def _from_folder(self, folder: Path) -> list[str]:
-        files = files_under(folder)
-        lines = self._from_files(files)
-        if strays := sum(map(_is_stray, files)):
-            self.runner.failures.append(PassedOver(f"Left out {strays} file(s): not DICOM."))
+        lines = self._from_files(files_under(folder))
         errors: list[OSError] = []
         links = [
             name
@@ -109,15 +106,9 @@ class ScanImport:
         if construction:
             write_choices(construction, importer.studies.path / subject)
             summary += f", built into {len(images)} phases. {construction.advice}"
+        else:
+            write_timing(dicom_timing(scan.phases), importer.studies.path / subject)
         return f"{subject}: {summary}".strip()
-
-
-def _is_stray(file: Path) -> bool:
-    try:
-        return not is_dicom(file)
-    except OSError:
-        # Listed as a failure already.
-        return False
 
 
 def _are_equal(some: Sequence[Volume], others: Sequence[Volume]) -> bool:

@@ -18,8 +18,10 @@ from pleura.studies.cycle_check import check_sub_folder
 from pleura.studies.folder import RESERVED_FOLDERS, natural_key, signature_of
 from pleura.studies.phase_reading import read_phase
 from pleura.studies.subjects import Phase, Subject
+from pleura.table_reading import TABLE_SUFFIXES
 
-_NEVER_DICOM = (".json", ".csv", ".txt", ".md", ".seg.nrrd", ".png", ".jpg", ".log", ".lock", ".safetensors")
+# Notes, tables and Pleura's own files, which nobody expects to be used as images.
+_SIDE_FILES = (".json", ".md", ".log", ".lock", ".safetensors", f"{os.sep}signal.png", *TABLE_SUFFIXES)
 _DETACHED_HEADERS = (".mhd", ".nhdr", ".hdr")
 
 
@@ -82,8 +84,8 @@ class Finder:
                     yield Found(
                         [], [f"{entry.name} is left out: save it as one .nii.gz, .nrrd or .mha file."]
                     )
-                elif not entry.name.lower().endswith(_NEVER_DICOM):
-                    others.append(entry.path)
+                else:
+                    yield from _set_aside(entry.path, others)
             elif entry.name.lower() not in RESERVED_FOLDERS:
                 try:
                     yield from self._in_sub_folder(entry, others)
@@ -100,7 +102,7 @@ class Finder:
                 elif path.lower().endswith(_DETACHED_HEADERS):
                     detached = True
                 elif not _is_image(path):
-                    others += [] if path.lower().endswith(_NEVER_DICOM) else [path]
+                    yield from _set_aside(path, others)
                 elif path == entry.path:
                     images.append(path)
                 else:
@@ -128,6 +130,15 @@ class Finder:
         key = (*files, *map(_signature_if_present, files))
         self._current[key] = self._earlier.get(key) or look([Path(file) for file in files])
         return self._current[key]
+
+
+def _set_aside(path: str, others: list[str]) -> Iterator[Found]:
+    """List a segmentation, and add to `others` what may be DICOM."""
+    if extension_of(path):
+        advice = "it is a segmentation. Bring it in with `pleura import masks`"
+        yield Found([], [PassedOver(f"{Path(path).name} is left out: {advice}.")])
+    elif not path.lower().endswith(_SIDE_FILES):
+        others.append(path)
 
 
 def _signature_if_present(file: str) -> str:

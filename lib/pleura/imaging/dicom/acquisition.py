@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 from pleura.imaging.dicom.attributes import Attributes
 
 _DIRECTION_IN_NAME = re.compile(r"(?<![a-z])(ap|pa|lr|rl)(?![a-z])", re.I)
+# In fifties, unlike the names of CT kernels.
+_B_VALUE_IN_NAME = re.compile(r"(?<![A-Za-z0-9])b[=_ ]?(\d{0,2}[05]0)(?![A-Za-z0-9])")
+_DIXON = {"DIXON", "WATER", "FAT", "IN_PHASE", "OUT_PHASE", "OPP_PHASE", "W", "F", "IP", "OP"}
+_RESLICED = {"MPR", "REFORMATTED", "COMPOSED", "MIP", "PROJECTION IMAGE"}
 
 _GE_COMPONENT = (0x0043, "GEMS_PARM_01", 0x2F)
 _GE_B_VALUE = (0x0043, "GEMS_PARM_01", 0x39)
@@ -62,8 +66,9 @@ def weighting_of(values: Attributes) -> Weighting:
 
 
 def stated_counts(values: Attributes) -> StatedCounts:
-    # A derived image inherits the counts of the one that it was made from.
-    if "DERIVED" in (values.optional("ImageType") or ()):
+    # A derived image inherits the counts of its source, whose slices only a water or fat image surely keeps.
+    kinds = set(values.optional("ImageType") or ())
+    if "DERIVED" in kinds and not ("PRIMARY" in kinds and kinds & _DIXON and not kinds & _RESLICED):
         return StatedCounts()
     images = _figure(values.optional("ImagesInAcquisition"))
     # GE's count of locations includes those that a 3D acquisition discards, so the public count outranks it.
@@ -84,7 +89,8 @@ def _b_value(values: Attributes) -> float:
     )
     if b_value := max(map(_figure, stated)):
         return b_value
-    if named := re.search(r"ep_b(\d+)", str(values.optional("SequenceName"))):
+    sequence, description = (str(values.optional(name)) for name in ("SequenceName", "SeriesDescription"))
+    if named := re.search(r"ep_b(\d+)", sequence) or _B_VALUE_IN_NAME.search(description):
         return float(named[1])
     # GE's attribute means something else outside echo-planar imaging, and may carry an offset of 10^9.
     is_echo_planar = "EP" in (values.optional("ScanningSequence") or "EP")

@@ -23,7 +23,12 @@ _PAUSE_S = 30
 # Ours: between phases a slice keeps its pattern or, if that moves far, at least its histogram.
 _LEAST_CORRELATION = 0.5
 _MOST_HISTOGRAM_DISTANCE = 0.1
+_LEAST_PIXELS = 100
 _BREATHING_WORD = r"(?<![a-z])(?:e[ei]|ph(?:ase)?|(?:ex|in)(?:s?p|hal)[a-z]*)(?![a-z])"
+# What else a description may say of a breath: `resp bin 2`, `TLC`, `Einatmung`, `40%`, `T40`.
+_BREATH_IN_NAME = re.compile(
+    rf"{_BREATHING_WORD}|(?<![a-z])(?:in|ex|bin|gate|resp|tlc|frc|rv|t\d0)(?![a-z])|\d ?%|atm[eu]n"
+)
 _PHASE_WORDS = re.compile(rf"[\W\d_]+|(?<![a-z])(?:t|end)(?![a-z])|{_BREATHING_WORD}")
 
 
@@ -108,17 +113,21 @@ def _are_near(figures: Sequence[float | None], tolerance: float) -> bool:
 
 
 def _is_pause_between(earlier: Sequence[Frame], later: Sequence[Frame]) -> bool:
-    """Whether the scanner stood still for long between two volumes, and nothing says that they are phases."""
+    """Whether two volumes were acquired long apart, and nothing says that they are phases."""
     first, second = ([f.clock_s for f in volume if f.clock_s is not None] for volume in (earlier, later))
-    if not (first and second and max(min(second) - max(first), min(first) - max(second)) > _PAUSE_S):
+    if not (first and second):
         return False
     one, other = earlier[0], later[0]
-    names = {frame.header.description.lower() for frame in (one, other)}
-    is_named = len(names) == 2 and all(re.search(rf"{_BREATHING_WORD}|\d ?%", name) for name in names)
+    is_new_series = one.header.series_uid != other.header.series_uid
+    still_s = max(min(second) - max(first), min(first) - max(second))
+    # A slow series outlasts many breaths, however soon the next one starts.
+    is_repeat = is_new_series and still_s > 0 and abs(min(second) - min(first)) > 2 * _PAUSE_S
+    if still_s <= _PAUSE_S and not is_repeat:
+        return False
+    names = {re.sub(r"(?<=[a-z])(?=[A-Z])", " ", frame.header.description).lower() for frame in (one, other)}
+    is_named = len(names) == 2 and all(map(_BREATH_IN_NAME.search, names))
     # In a contrast study, one series numbers its volumes too, and trigger times count the minutes.
-    is_numbered = one.phase_number != other.phase_number and (
-        one.is_gated or one.header.series_uid != other.header.series_uid
-    )
+    is_numbered = one.phase_number != other.phase_number and (one.is_gated or is_new_series)
     is_triggered = 0 < abs((one.trigger_ms or 0) - (other.trigger_ms or 0)) < 1000 * _PAUSE_S
     return not (is_named or is_numbered or is_triggered)
 
@@ -144,6 +153,12 @@ def _look_alike(one: np.ndarray, other: np.ndarray) -> bool:
     fewer, more = sorted(np.sum(plane < -0.1) / max(np.sum(np.abs(plane) > 0.1), 1) for plane in (one, other))
     if fewer < 0.002 and more > 0.05:
         return False
+    # Two images that are masked to one body share its outline, whatever they show inside it.
+    inside = (one != 0) & (other != 0)
+    return _agree(one, other) and (inside.sum() < _LEAST_PIXELS or _agree(one[inside], other[inside]))
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
     if not (np.ptp(one) and np.ptp(other)) or np.corrcoef(one, other)[0, 1] >= _LEAST_CORRELATION:
         return True
     distance = np.abs(np.sort(one) - np.sort(other)).mean()

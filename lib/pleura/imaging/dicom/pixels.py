@@ -46,6 +46,10 @@ def planes(frames: Sequence[Frame], *, unused_bits: bool = False) -> Iterator[tu
         stored = _decode(frames[in_file[0]], unused_bits)
         for place in in_file:
             frame = frames[place]
+            if frame.index >= len(stored):
+                raise PleuraError(
+                    f"The pixels of {frame} are missing: its file holds {len(stored)} frame(s)."
+                )
             plane = stored[frame.index].T
             if (frame.slope, frame.intercept) != (1, 0):
                 plane = plane.astype(np.float32) * np.float32(frame.slope) + np.float32(frame.intercept)

@@ -23,7 +23,7 @@ from pleura.imaging.dicom.contrasts import (
     split_contrasts,
     split_cycles,
 )
-from pleura.imaging.dicom.headers import FileHeader, Frame, read_file
+from pleura.imaging.dicom.headers import FileHeader, Frame, is_dicom, read_file
 from pleura.imaging.dicom.stacks import SAME_PLACE_MM, Stack, by_location, grid_of, missing_end_slices
 from pleura.imaging.dicom.timing import in_clock_order, in_phase_order
 from pleura.imaging.formats import MAX_FILE_VOXELS
@@ -85,7 +85,7 @@ def find_scans(
     keep_incomplete: Callable[[Scan], bool] = lambda _: False,
     min_slices: int = _MIN_SLICES,
 ) -> tuple[list[Scan], list[str]]:
-    """The scans in the files, and a sentence for everything else in DICOM format.
+    """The scans in the files, and a sentence for everything else.
 
     The sentence is a `PassedOver` for what is no scan, such as a localiser or a segmentation. A scan that
     lacks an end slice is a failure, unless `keep_incomplete` wants it.
@@ -94,8 +94,9 @@ def find_scans(
     scans: list[Scan] = []
     for study in grouped(frames, lambda frame: (frame.header.patient_id, frame.header.study_uid)):
         ids: set[str] = set()
-        series = {its[0].header.series_uid: its for its in _by_series(_without_copies(study))}
-        parts = [part for its in series.values() for part in _split_series(its, problems)]
+        distinct = _without_copies(study)
+        series = grouped(distinct, lambda frame: frame.header.series_uid)
+        parts = [part for its in series for part in _split_series(its, problems)]
         for group in sorted(_join_series(parts), key=lambda group: min(map(_rank, group))):
             scan_id = _unused_id(group, ids)
             try:
@@ -104,8 +105,7 @@ def find_scans(
                 problems.append(f"{scan_id}: {error}")
                 continue
             for scan in found:
-                own = series[scan.locations[0][0].header.series_uid]
-                missing = missing_end_slices(scan.locations, own) if len(scan.locations) > 1 else ""
+                missing = missing_end_slices(scan.locations, distinct) if len(scan.locations) > 1 else ""
                 if not missing:
                     scans.append(scan)
                 elif keep_incomplete(scan):
@@ -142,9 +142,11 @@ def _usable_frames(files: Iterable[Path]) -> tuple[list[Frame], list[str]]:
     frames: list[Frame] = []
     problems: list[str] = []
     unusable: dict[tuple[str, str], list[FileHeader]] = defaultdict(list)
+    strays = 0
     for path in files:
         try:
             file = read_file(path)
+            strays += file is None and not is_dicom(path)
         except PleuraError as error:
             problems.append(str(error))
         except OSError as error:
@@ -156,6 +158,8 @@ def _usable_frames(files: Iterable[Path]) -> tuple[list[Frame], list[str]]:
             frames += () if is_mask else file.frames
             if reason := "a segmentation is for `pleura import masks`" if is_mask else file.unusable:
                 unusable[file.header.series_uid, reason].append(file.header)
+    if strays:
+        problems.append(PassedOver(f"Left out {strays} file(s): not DICOM."))
     return frames, problems + [_passed_over(headers, reason) for (_, reason), headers in unusable.items()]
 
 
@@ -164,10 +168,6 @@ def _passed_over(headers: Iterable[FileHeader], reason: str) -> PassedOver:
     numbers = ", ".join(map(str, sorted({header.series_number for header in files})))
     study = study_digest(next(iter(files)).study_uid)
     return PassedOver(f"Left out {len(files)} file(s) of series {numbers} in study {study}: {reason}.")
-
-
-def _by_series(frames: Iterable[Frame]) -> list[list[Frame]]:
-    return grouped(frames, lambda frame: frame.header.series_uid)
 
 
 def _without_copies(frames: Sequence[Frame]) -> list[Frame]:

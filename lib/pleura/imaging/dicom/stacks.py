@@ -80,14 +80,15 @@ def _even_step_mm(slices: Sequence[Frame], heights: np.ndarray) -> float:
     return float(even[1] - even[0])
 
 
-def missing_end_slices(locations: Sequence[Sequence[Frame]], series: Sequence[Frame]) -> str:
-    """A sentence if the headers count more than there is, else "". `series` has every frame of the series.
+def missing_end_slices(locations: Sequence[Sequence[Frame]], study: Sequence[Frame]) -> str:
+    """A sentence if the headers count more than there is, else "". `study` has every frame of the study.
 
     A first or last slice that is missing from every phase leaves no gap between positions.
     """
     frames = [frame for location in locations for frame in location]
     header = frames[0].header
     stated, found = header.counts, len(locations)
+    series = [frame for frame in study if frame.header.series_uid == header.series_uid]
     # A series may hold several stacks, which the scanner counts together.
     places = max(found, len({tuple(frame.position.round(1)) for frame in series}))
     is_one_series = len({frame.header.series_uid for frame in frames}) == 1
@@ -96,10 +97,24 @@ def missing_end_slices(locations: Sequence[Sequence[Frame]], series: Sequence[Fr
     claims = [
         (max(frame.slice_number for frame in frames), found, "slices"),
         (stated.slices, places, "slices"),
-        (stated.images, len(series) if is_one_series else max(len(series), len(frames)), "images"),
         (stated.files, files if is_one_series else len(frames), "files"),
     ]
-    if is_a_volumes_count and stated.images not in map(len, locations):
+    # One acquisition may fill several series of one place, as with magnitude and phase.
+    if stated.images > len(frames):
+        positions = {frame.position.tobytes() for frame in frames}
+        acquired = sum(f.header.counts == stated and f.position.tobytes() in positions for f in study)
+        claims.append(
+            (
+                stated.images,
+                acquired if acquired == stated.images else max(len(series), len(frames)),
+                "images",
+            )
+        )
+    # Where each location is an acquisition of its own, the count is that of its phases.
+    counts_phases = (
+        stated.images == len(locations[0]) and len({f.header.series_uid for f in locations[0]}) == 1
+    )
+    if is_a_volumes_count and not counts_phases:
         claims.append((stated.images, places, "slices"))
     for expected, present, what in claims:
         if present < expected:
