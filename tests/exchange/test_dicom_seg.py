@@ -138,3 +138,10 @@ def test_a_prediction_comes_back_as_one(pleura, images, marked_label):
     pleura("import", "masks", f"out/{phase.id}.dcm", "--studies", "other", "--subject", "a")
     other = Studies("other")
     assert set(other.current(other.phase("a")).states.values()) == {State.PREDICTED, State.ABSENT}
+
+
+def test_no_warning_quotes_an_odd_name(pleura, images, marked_label, recwarn):
+    save(classic(images, PatientName="Zebedee"), Path("studies/export"))
+    labelled(marked_label)
+    assert "Zebedee" not in pleura(*EXPORT) + "".join(str(warning.message) for warning in recwarn)
+    assert pydicom.dcmread(next(Path("out").glob("*.dcm"))).PatientName == "Zebedee"

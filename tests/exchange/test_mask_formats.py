@@ -6,12 +6,13 @@ from unicodedata import normalize
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from dicom_masks import ENCODINGS, coded, save_segmentation, segmentation, structure_set
 from pleura.errors import PleuraError
 from pleura.exchange.mask_import import parse_pairs
 from pleura.exchange.masks import MaskFile, read_masks
-from pleura.imaging.formats import write_phases, write_volume
+from pleura.imaging.formats import read_header, write_phases, write_volume
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
 from pleura.studies.store import Studies
@@ -93,6 +94,10 @@ def test_segments_go_by_their_names_and_sides_are_checked(written):
     assert_refused(written("right_lung", "left_lung", "liver"), [], "Swap the sides")
 
 
+def test_sides_may_be_abbreviated(written):
+    assert_reads(written("Lt Lung", "LUNG_RT", "liver"), [], [2, 3, 6])
+
+
 def test_names_outside_ascii_are_told_apart(written):
     path = written("liver 嚢胞", "Röntgen Milz", "liver")
     assert_reads(path, ["liver 嚢胞=ignore", normalize("NFD", "röntgen milz=spleen")], [0, 7, 6])
@@ -154,3 +159,81 @@ def test_sides_that_come_in_two_imports_are_checked(pleura, images):
     assert "Swap the sides" in pleura(*again, status=1)
     studies = Studies("studies")
     assert studies.read_label(studies.phase("a")).label.traced == (Organ.RIGHT_LUNG,)
+
+
+def test_a_name_keeps_its_last_letters_in_a_metaimage(tmp_path):
+    segments = {1: ("liver嚢胞", None), 2: ("肝臓", None)}
+    path = slicer_file(mask_of(Organ.LEFT_LUNG, Organ.LIVER), segments, tmp_path / "m.seg.nrrd")
+    sitk.WriteImage(sitk.ReadImage(path), tmp_path / "m.mha")
+    assert_reads(tmp_path / "m.mha", ["liver嚢胞=ignore", "肝臓=liver"], [0, 0, 6])
+
+
+def test_a_value_that_no_segment_has_is_left_out_with_a_word(tmp_path, caplog):
+    mask = mask_of(Organ.LIVER, Organ.LEFT_LUNG)
+    assert_reads(slicer_file(mask, {1: ("liver", None)}, tmp_path / "m.seg.nrrd"), [], [0, 0, 6])
+    assert "The value 2 in m.seg.nrrd is left out" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:The value for the data element")
+def test_a_contour_of_over_64_kilobytes(tmp_path):
+    [dataset] = structure_set(mask_of(Organ.LIVER), {1: ("liver", None)})
+    contour = dataset.ROIContourSequence[0].ContourSequence[0]
+    contour.ContourData = list(contour.ContourData[:3]) * 5000 + list(contour.ContourData)
+    assert_reads(save([dataset], tmp_path)[0], [], [0, 0, 6])
+
+
+def test_a_segmentation_with_fewer_frames_than_it_describes_is_refused(tmp_path):
+    [dataset] = segmentation(mask_of(Organ.LIVER), {1: ("liver", None)}, label_map=True)
+    dataset.NumberOfFrames, dataset.PixelData = 1, dataset.PixelData[: dataset.Rows * dataset.Columns]
+    assert_refused(save([dataset], tmp_path)[0], [], "its file holds 1 frame")
+
+
+def test_files_are_joined_only_if_each_is_mapped_to_the_organ(tmp_path):
+    lobes = [tmp_path / "upper.nii", tmp_path / "lower.nii"]
+    for path, organ in zip(lobes, (Organ.LEFT_LUNG, Organ.RIGHT_LUNG), strict=True):
+        write_volume(mask_of(organ), path)
+    files = [MaskFile(path, parse_pairs(["liver"])) for path in lobes]
+    label, _ = read_masks(files, TRUTH.grid)
+    np.testing.assert_array_equal(label.flat.array, 6 * np.isin(TRUTH.array, (2, 3)))
+    named = slicer_file(mask_of(Organ.LIVER), {1: ("liver", None)}, tmp_path / "m.seg.nrrd")
+    with pytest.raises(PleuraError, match="Two segments stand for liver"):
+        read_masks([files[0], MaskFile(named)], TRUTH.grid)
+
+
+def test_a_folder_has_a_segment_for_each_file(tmp_path):
+    for name, organ in {
+        "lung_left": Organ.LEFT_LUNG,
+        "heart": Organ.RIGHT_LUNG,
+        "liver": Organ.LIVER,
+    }.items():
+        write_volume(mask_of(organ), tmp_path / f"{name}.nii.gz")
+    assert_refused(tmp_path, [], "'heart' is unknown")
+    assert_reads(tmp_path, ["*=ignore"], [2, 0, 6])
+    (tmp_path / "m.mhd").write_text("NDims = 3")
+    assert_refused(tmp_path / "m.mhd", [], "not DICOM or one of")
+
+
+def test_a_sequence_or_dicom_images_in_our_numbering_need_no_mapping(tmp_path):
+    swapped = TRUTH.with_array(np.array([0, 1, 3, 2, 4, 5, 6, 7], np.uint8)[TRUTH.array])
+    write_phases([swapped, TRUTH], tmp_path / "m.seq.nrrd")
+    save(classic([TRUTH]), tmp_path / "dicom")
+    for name in ("m.seq.nrrd", "dicom"):
+        label, _ = read_masks([MaskFile(tmp_path / name)], TRUTH.grid, 1, 2)
+        np.testing.assert_array_equal(label.flat.array, TRUTH.array)
+    with pytest.raises(PleuraError, match="lies on the patient's right"):
+        read_masks([MaskFile(tmp_path / "m.seq.nrrd")], TRUTH.grid, 0, 2)
+
+
+@pytest.mark.parametrize("pairs", [[], ["6=liver"]])
+def test_a_mask_that_itk_reoriented_onto_the_sform_is_not_mirrored(tmp_path, pairs):
+    liver = TRUTH.array * (TRUTH.array == Organ.LIVER)
+    image = nibabel.Nifti1Image(liver, nibabel.Nifti1Image(liver, TRUTH.affine).slicer[::-1].affine)
+    image.set_qform(TRUTH.affine, "scanner")
+    image.to_filename(tmp_path / "a.nii")
+    grid, drawn = read_header(tmp_path / "a.nii").grid, sitk.ReadImage(tmp_path / "a.nii")
+    files = [MaskFile(tmp_path / "m.nii", parse_pairs(pairs))]
+    sitk.WriteImage(drawn, files[0].path)
+    np.testing.assert_array_equal(read_masks(files, grid)[0].flat.array, liver)
+    sitk.WriteImage(drawn[::-1], files[0].path)
+    with pytest.raises(PleuraError, match="two ways"):
+        read_masks(files, grid)

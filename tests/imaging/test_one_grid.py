@@ -140,3 +140,28 @@ def test_layers_that_itk_saved_again_keep_their_names(tmp_path, name):
     np.testing.assert_array_equal(label.flat.array, TRUTH.flat.array)
     np.testing.assert_array_equal(label.unreadable, void)
     assert read_header(tmp_path / name).notes["by"] == "us"
+
+
+@pytest.mark.parametrize("code", [1, 2])
+def test_a_mask_that_nibabel_reoriented_onto_the_qform_is_not_mirrored(tmp_path, code):
+    path = save(tmp_path / "a.nii", MASK, sform := mirrored(SQUARE, 0), code)
+    nibabel.Nifti1Image(MASK, sform).slicer[::-1].to_filename(tmp_path / "m.nii")
+    with pytest.raises(PleuraError, match="two ways"):
+        mask_in(tmp_path / "m.nii", read_header(path).grid)
+
+
+def test_a_mask_that_itk_reoriented_onto_the_qform_is_not_mirrored(tmp_path):
+    path = save(tmp_path / "a.nii", MASK, mirrored(SQUARE, 0), 1)
+    sitk.WriteImage(sitk.ReadImage(path)[::-1], tmp_path / "m.nrrd")
+    with pytest.raises(PleuraError, match="two ways"):
+        mask_in(tmp_path / "m.nrrd", read_header(path).grid)
+
+
+def test_a_crop_that_fits_both_of_two_shifted_forms_is_not_moved(tmp_path):
+    sform = SQUARE @ nibabel.affines.from_matvec(np.eye(3), [3, 0, 0])
+    grid = read_header(path := save(tmp_path / "a.nii", MASK, sform)).grid
+    sitk.WriteImage(sitk.ReadImage(path)[10:90], tmp_path / "itk.nii")
+    np.testing.assert_array_equal(mask_in(tmp_path / "itk.nii", grid), MASK)
+    nibabel.Nifti1Image(MASK, sform).slicer[10:90].to_filename(tmp_path / "nibabel.nii")
+    with pytest.raises(PleuraError, match="two ways"):
+        mask_in(tmp_path / "nibabel.nii", grid)

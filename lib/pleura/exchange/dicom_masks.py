@@ -118,12 +118,19 @@ def _filled(name: str, contours: Sequence[pydicom.Dataset], grid: Grid) -> np.nd
         # Some programs write an island of one pixel as a point.
         if contours and not kinds & {"CLOSED_PLANAR", "CLOSEDPLANAR_XOR"}:
             raise PleuraError("They are points or open lines, which enclose nothing.")
-        points = [np.array(contour.ContourData, float).reshape(-1, 3) for contour in contours]
-        indices = [grid.to_index(lps @ RAS_TO_LPS[:3, :3]) for lps in points]
+        indices = [grid.to_index(_points(contour) @ RAS_TO_LPS[:3, :3]) for contour in contours]
         return fill_contours(indices, grid.shape, exclusive_or="CLOSEDPLANAR_XOR" in kinds)
     except (PleuraError, AttributeError, TypeError, ValueError) as error:
         cause = error if isinstance(error, PleuraError) else "They are damaged."
         raise PleuraError(f"The contours of {name!r} cannot be filled. {cause}") from None
+
+
+def _points(contour: pydicom.Dataset) -> np.ndarray:
+    """A contour of over 64 kB is stored as bytes of an unknown kind (DICOM PS3.5, 6.2.2)."""
+    figures = contour.ContourData
+    if isinstance(figures, bytes):
+        figures = figures.strip(b"\0").split(b"\\")
+    return np.array(figures, float).reshape(-1, 3)
 
 
 def _code(

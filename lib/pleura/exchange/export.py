@@ -1,5 +1,6 @@
 """Writing labels in the formats that other programs read."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -150,7 +151,9 @@ class Export:
         with self._sources.of(subject) as stacks:
             for index, labelled in labels.items():
                 states = self._notes(subject, index, labelled)[STATES_NOTE]
-                segmentation = make_segmentation(*labelled, stacks[index], index, states)
+                # The libraries' warnings of an odd name or ID would quote it.
+                with warnings.catch_warnings(action="ignore"):
+                    segmentation = make_segmentation(*labelled, stacks[index], index, states)
                 path = self._folder / f"{subject.phases[index].id}.dcm"
                 with self._writing([subject.phases[index]], path), replacing(path) as partial:
                     segmentation.save_as(partial)

@@ -19,7 +19,7 @@ WHOLE_MASK = ""
 OTHERS = "*"
 
 _MOST_LISTED = 40
-_EMPTY_WORDS = {"segment", "seg", "roi", "label", "mask", "structure", "entire", "of", "lt", "rt"}
+_EMPTY_WORDS = {"segment", "seg", "roi", "label", "mask", "structure", "entire", "of"}
 
 
 @dataclass(frozen=True, eq=False)

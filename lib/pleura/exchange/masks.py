@@ -1,6 +1,8 @@
 """Reading a lab's existing masks onto an image's voxels, with the same checks for every format."""
 
 import itertools
+import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,20 +12,38 @@ import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.exchange.dicom_masks import dicom_mask_parts, image_comments
-from pleura.exchange.mask_parts import MaskPart, pick_segments
+from pleura.exchange.mask_parts import MaskPart, only_segment, pick_segments
 from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
 from pleura.imaging.dicom.stacks import Stack
-from pleura.imaging.formats import extension_of, read_header, read_phases, segment_prefixes
+from pleura.imaging.formats import (
+    EXTENSIONS,
+    ImageHeader,
+    extension_of,
+    read_header,
+    read_phases,
+    segment_prefixes,
+    stem_of,
+)
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import placement_of, read_label, read_layers, slicer_segments, whole_numbers
+from pleura.imaging.label_files import (
+    check_not_reoriented,
+    numbered_label,
+    placement_of,
+    read_label,
+    read_layers,
+    slicer_segments,
+    whole_numbers,
+)
 from pleura.imaging.organs import INNER_ORGANS, Organ, organ_named
 from pleura.imaging.placement import Placement, grid_difference, place
 from pleura.imaging.segments import Segment, label_from_segments, swapped_pair, with_holes_filled
 from pleura.imaging.terminology import SegmentCode
-from pleura.imaging.volume import Grid
+from pleura.imaging.volume import Grid, Volume
 from pleura.studies.provenance import STATES_NOTE, Mark, fingerprints, noted_marks
 from pleura.studies.states import MODEL_OUTPUT, State
+
+logger = logging.getLogger(__name__)
 
 _MAX_VALUES = 255
 # Ours: neighbours traced one by one share a rim. Sharing more than this, one of them is misnamed.
@@ -48,11 +68,27 @@ def read_masks(
 
     A 4D mask must have the subject's `phase_count` phases.
     """
-    if len(files) == 1 and not files[0].organs and _is_unnamed_3d(files[0].path):
+    is_unmapped = len(files) == 1 and not files[0].organs
+    if is_unmapped and _is_unnamed_3d(files[0].path):
+        check_not_reoriented(read_header(files[0].path), grid)
         return _checked(read_label(files[0].path, grid)), []
-    picks = [pick_segments(mask_parts(file.path, grid, phase, phase_count), file.organs) for file in files]
-    label = checked_label([segment for segments, _ in picks for segment in segments], grid)
-    return label, [name for _, ignored in picks for name in ignored]
+    masks: dict[str, list[np.ndarray]] = defaultdict(list)
+    ignored: list[str] = []
+    for file in files:
+        parts = mask_parts(file.path, grid, phase, phase_count)
+        if is_unmapped and parts and all(not part.name and part.value > 0 for part in parts):
+            flat = np.select([part.read() for part in parts], [part.value for part in parts])
+            return _checked(numbered_label(Volume(flat, grid.affine), "The mask")), []
+        segments, left_out = pick_segments(parts, file.organs)
+        ignored += left_out
+        for segment in segments:
+            masks[segment.name].append(segment.mask)
+    # Files are joined, as lobes make a lung, only where each of them is mapped to the organ.
+    segments = []
+    for name, own in masks.items():
+        is_asked = sum(name in file.organs.values() for file in files) >= len(own)
+        segments += [Segment(name, mask) for mask in ([np.logical_or.reduce(own)] if is_asked else own)]
+    return checked_label(segments, grid), ignored
 
 
 def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Organ, State]:
@@ -83,26 +119,28 @@ def check_sides(label: Label) -> None:
 
 
 def mask_parts(path: Path, grid: Grid, phase: int = 0, phase_count: int = 1) -> list[MaskPart]:
-    """The segments of an image file, a DICOM segmentation or structure set, or a folder of DICOM images."""
+    """The segments of an image file, a DICOM segmentation or structure set, or a folder of DICOM images.
+
+    A folder of image files has a segment for each, which is named as its file is.
+    """
     if extension_of(path.name) and not path.is_dir():
         header = read_header(path)
-        if segments := slicer_segments(path, header):
-            layers = read_layers(path, header, grid)
-            return [
-                MaskPart(
-                    segment.name or str(segment.value),
-                    segment.value,
-                    partial(np.equal, layers[segment.layer], segment.value),
-                    SegmentCode.in_slicer_tags(segment.tags),
-                )
-                for segment in segments
-            ]
+        check_not_reoriented(header, grid)
+        if segment_prefixes(header.notes):
+            return _slicer_parts(path, header, grid)
         index = _volume_index(header.phase_count, phase, phase_count)
         placement = _inside(placement_of(header, grid), header.grid, grid)
         return _parts_by_value(read_phases(path, first=index + 1)[index].array, placement)
     if not (paths := files_under(path)):
         raise PleuraError("A mask's file or folder does not exist, or is empty.")
     files = [file for file in map(read_file, paths) if file]
+    if not files:
+        if not (images := [file for file in paths if extension_of(file.name) and file.name[0] != "."]):
+            raise PleuraError(f"A mask is not DICOM or one of {', '.join(EXTENSIONS)}.")
+        return [
+            MaskPart(stem_of(file.name), number, partial(_only_mask, file, grid, phase, phase_count))
+            for number, file in enumerate(images, 1)
+        ]
     if objects := [file for file in files if file.header.is_segmentation or file.header.is_structure_set]:
         if len(objects) > 1:
             raise PleuraError(
@@ -116,6 +154,27 @@ def mask_parts(path: Path, grid: Grid, phase: int = 0, phase_count: int = 1) -> 
 def stack_parts(stack: Stack, grid: Grid) -> list[MaskPart]:
     """A part for each value of a mask that is stored as DICOM images."""
     return _parts_by_value(stack.read().array, _inside(place(stack.grid, grid), stack.grid, grid))
+
+
+def _slicer_parts(path: Path, header: ImageHeader, grid: Grid) -> list[MaskPart]:
+    segments, layers = slicer_segments(path, header), read_layers(path, header, grid)
+    values = {(number, int(v)) for number, layer in enumerate(layers) for v in np.unique(layer[layer != 0])}
+    for _, value in sorted(values - {(segment.layer, segment.value) for segment in segments}):
+        logger.warning("The value %d in %s is left out: no segment in its header has it.", value, path.name)
+    return [
+        MaskPart(
+            segment.name or str(segment.value),
+            segment.value,
+            partial(np.equal, layers[segment.layer], segment.value),
+            SegmentCode.in_slicer_tags(segment.tags),
+        )
+        for segment in segments
+    ]
+
+
+def _only_mask(path: Path, grid: Grid, phase: int, phase_count: int) -> np.ndarray:
+    segments = only_segment(mask_parts(path, grid, phase, phase_count), stem_of(path.name))
+    return segments[0].mask if segments else np.zeros(grid.shape, bool)
 
 
 def _checked(label: Label) -> Label:

@@ -51,7 +51,7 @@ class Sources:
         found: dict[int, Stack] = {}
         # Pleura 0.1 imported the unused bits of pixels too, and of some scans only part of the slices.
         for unused_bits, scan in product((False, True), scans):
-            places = {i: place(p.grid, scan.grid) for i, p in enumerate(subject.phases) if i not in found}
+            places = {i: place(image.grid, scan.grid) for i, image in enumerate(images) if i not in found}
             if waiting := {i: at for i, at in places.items() if at and at.is_inside}:
                 frames = _frames_by_pixels(scan, unused_bits)
                 stacks = {i: _stack_of(images[i], at, i, scan, frames) for i, at in waiting.items()}

@@ -204,7 +204,7 @@ def _nifti_grid(header: Any, path: Path) -> Grid:
         if not qform.matches(stated):
             is_plain = header["sform_code"] == _NIFTI_SCANNER and stated.skew < SQUARE_COSINE
             if not is_plain and _itk_reads(path, qform):
-                return Grid(shape, qform.affine, (stated.affine, stated.squared().affine))
+                return Grid(shape, qform.affine, (stated.affine, stated.squared().affine), is_qform=True)
             others.append(qform.affine)
     return Grid(shape, stated.affine, tuple(others)).squared()
 
@@ -287,14 +287,17 @@ def _open_mha(path: Path) -> Iterator[_Opened]:
     import SimpleITK as sitk
 
     with path.open("rb") as stream:
-        source = re.search(rb"ElementDataFile\s*[=:]\s*(\S+)", stream.read(_MAX_HEADER_BYTES))
+        start = stream.read(_MAX_HEADER_BYTES)
+    source = re.search(rb"ElementDataFile\s*[=:]\s*(\S+)", start)
     if source is None or source[1].upper() != b"LOCAL":
         raise ValueError(_DETACHED if source else "it is not a MetaImage")
     reader = sitk.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    notes = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    # ITK would cut the letters outside ASCII off the end of a segment's name.
+    text = start[: source.start()].decode("utf-8", "backslashreplace")
+    notes = dict(re.findall(r"^(\S+) = (.*?)\r?$", text, re.MULTILINE))
     sizes, layers = reader.GetSize(), reader.GetNumberOfComponents()
     if layers > 1 and (len(sizes) > 3 or not segment_prefixes(notes)):
         raise ValueError(_NOT_GREY)

@@ -25,7 +25,7 @@ from pleura.imaging.formats import (
 )
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ, organ_named
-from pleura.imaging.placement import Placement, grid_difference, place
+from pleura.imaging.placement import FITS_TWO_WAYS, Placement, grid_difference, place
 from pleura.imaging.segments import (
     UNREADABLE,
     Segment,
@@ -125,8 +125,40 @@ def read_layers(path: Path, header: ImageHeader, grid: Grid) -> list[np.ndarray]
 
 def placement_of(header: ImageHeader, grid: Grid) -> Placement | None:
     """Where a mask file lies on its image, if on its voxels at all."""
-    by_others = header.sform_only or _ABSENT_NOTE in header.notes
-    return place(header.grid, grid, may_be_from_slicer=not by_others)
+    return place(
+        header.grid, grid, may_be_from_slicer=_may_be_from_itk(header), from_nibabel=header.sform_only
+    )
+
+
+def check_not_reoriented(header: ImageHeader, grid: Grid) -> None:
+    """Refuse a mask that follows its image's sform, if ITK may have turned it there from the qform.
+
+    Not for stored labels: Pleura 0.1 showed every image on its sform.
+    """
+    if grid.is_qform and _may_be_from_itk(header):
+        in_itk = place(Grid(header.grid.shape, header.grid.affine), Grid(grid.shape, grid.affine))
+        if in_itk and in_itk.is_inside and in_itk != placement_of(header, grid):
+            raise PleuraError(FITS_TWO_WAYS)
+
+
+def _may_be_from_itk(header: ImageHeader) -> bool:
+    return not header.sform_only and _ABSENT_NOTE not in header.notes
+
+
+def numbered_label(flat: Volume, name: str) -> Label:
+    """A map without names, such as the file `name`, if its values can be in Pleura's numbering."""
+    try:
+        if flat.array.max() > len(Organ):
+            raise PleuraError(f"it holds the value {flat.array.max()}")
+        label = Label(flat.with_array(flat.array.astype(np.uint8, copy=False)))
+        check_numbering(label)
+    except PleuraError as error:
+        numbering = ", ".join(f"{organ.value} {organ.key}" for organ in Organ)
+        raise PleuraError(
+            f"{name} names no segments and does not fit Pleura's numbering ({numbering}): {error}. "
+            "Save it as a .seg.nrrd with named segments, or renumber it."
+        ) from None
+    return with_holes_filled(label)
 
 
 def whole_numbers(array: np.ndarray) -> np.ndarray | None:
@@ -169,18 +201,8 @@ def write_label(
 
 def _read_numbered(path: Path, grid: Grid, header: ImageHeader) -> Label:
     flat, notes = Volume(_read_flat(path, header, grid), grid.affine), header.notes
-    try:
-        if flat.array.max() > len(Organ):
-            raise PleuraError(f"it holds the value {flat.array.max()}")
-        if _ABSENT_NOTE not in notes:
-            check_numbering(Label(flat))
-            return with_holes_filled(Label(flat))
-    except PleuraError as error:
-        numbering = ", ".join(f"{organ.value} {organ.key}" for organ in Organ)
-        raise PleuraError(
-            f"{path.name} names no segments and does not fit Pleura's numbering ({numbering}): {error}. "
-            "Save it as a .seg.nrrd with named segments, or renumber it."
-        ) from None
+    if _ABSENT_NOTE not in notes or flat.array.max() > len(Organ):
+        return numbered_label(flat, path.name)
     absent = {organ for organ in map(organ_named, notes[_ABSENT_NOTE].split()) if organ}
     # Another program may have kept the header while it traced such an organ.
     absent = {organ for organ in absent if not (flat.array == organ.value).any()}

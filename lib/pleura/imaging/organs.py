@@ -39,12 +39,13 @@ _COLOURS = (
     (225, 80, 60),
     (204, 121, 200),
 )
+_SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
 
 
 def name_words(name: str) -> frozenset[str]:
     """The words of a segment's name, whatever their case, order and separators."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return frozenset({"l": "left", "r": "right"}.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
+    return frozenset(_SIDES.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
 
 
 _BY_WORDS = {name_words(organ.key): organ for organ in Organ}

@@ -8,6 +8,11 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.imaging.volume import GRID_TOLERANCE, Grid
 
+FITS_TWO_WAYS = (
+    "The qform and the sform in the header of the mask or of its image disagree, so the mask could lie "
+    "on the image in two ways, such as mirrored. Open both in 3D Slicer, check, and save the mask again."
+)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -57,13 +62,19 @@ class Placement:
 
 
 def place(
-    mask: Grid, image: Grid, *, may_be_from_slicer: bool = False, tolerance: float = GRID_TOLERANCE
+    mask: Grid,
+    image: Grid,
+    *,
+    may_be_from_slicer: bool = False,
+    from_nibabel: bool = False,
+    tolerance: float = GRID_TOLERANCE,
 ) -> Placement | None:
     """Where the mask lies; None unless its voxels are the image's, to within `tolerance` of a voxel.
 
     Either header may state two geometries, and programs differ in which one they read. A mask that keeps
     the axis order of one of its image's geometries was drawn on that one. Only Slicer changes the order
-    unasked: it reverses the slices of a left-handed image. Any other doubt raises `PleuraError`.
+    unasked: it reverses the slices of a left-handed image. A mask that follows the qform, although its
+    program reads the sform, may have been reoriented. That and any other doubt raises `PleuraError`.
     """
     fits = [[_aligned(mask.shape, own, image.shape, its, tolerance) for its in _geometries(image)]
             for own in _geometries(mask)]  # fmt: skip
@@ -74,13 +85,11 @@ def place(
     if any(len({*row} & {*found}) > 1 for row in fits):
         unturned = [fit for fit in found if fit.axes == (0, 1, 2) and not any(fit.backwards[:2])]
         as_slicer = may_be_from_slicer and np.linalg.det(image.affine) < 0
-        for fit in unturned:
-            if not fit.backwards[2] or (as_slicer and fit is fits[0][0]):
-                return fit
-    raise PleuraError(
-        "The qform and the sform in the header of the mask or of its image disagree, so the mask could lie "
-        "on the image in two ways, such as mirrored. Open both in 3D Slicer, check, and save the mask again."
-    )
+        fit = next((f for f in unturned if not f.backwards[2] or (as_slicer and f is fits[0][0])), None)
+        is_by_sform = any(fit in (row[1:] if image.is_qform else row[:1]) for row in fits)
+        if fit and (is_by_sform or (image.is_qform and not from_nibabel)):
+            return fit
+    raise PleuraError(FITS_TWO_WAYS)
 
 
 def grid_difference(found: Grid, wanted: Grid) -> str:

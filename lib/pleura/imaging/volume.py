@@ -27,11 +27,13 @@ class Grid:
     """Where the voxels of a 3D image lie.
 
     `other_affines` say where other programs put the same array, if the file's header allows several readings.
+    `is_qform` marks a NIfTI file whose sform, which nibabel takes, is among those others.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray
     other_affines: tuple[np.ndarray, ...] = ()
+    is_qform: bool = False
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or min(self.shape) < 1:
