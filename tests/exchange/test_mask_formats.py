@@ -227,8 +227,10 @@ def test_a_sequence_or_dicom_images_in_our_numbering_need_no_mapping(tmp_path):
 @pytest.mark.parametrize("pairs", [[], ["6=liver"]])
 def test_a_mask_that_itk_reoriented_onto_the_sform_is_not_mirrored(tmp_path, pairs):
     liver = TRUTH.array * (TRUTH.array == Organ.LIVER)
-    image = nibabel.Nifti1Image(liver, nibabel.Nifti1Image(liver, TRUTH.affine).slicer[::-1].affine)
-    image.set_qform(TRUTH.affine, "scanner")
+    mirror = nibabel.affines.from_matvec(np.diag([-1, 1, 1]), [len(liver) - 1, 0, 0])
+    image = nibabel.Nifti1Image(liver, None)
+    image.header.set_qform(TRUTH.affine, "scanner")
+    image.header.set_sform(TRUTH.affine @ mirror, "aligned")
     image.to_filename(tmp_path / "a.nii")
     grid, drawn = read_header(tmp_path / "a.nii").grid, sitk.ReadImage(tmp_path / "a.nii")
     files = [MaskFile(tmp_path / "m.nii", parse_pairs(pairs))]

@@ -145,7 +145,7 @@ def test_layers_that_itk_saved_again_keep_their_names(tmp_path, name):
 @pytest.mark.parametrize("code", [1, 2])
 def test_a_mask_that_nibabel_reoriented_onto_the_qform_is_not_mirrored(tmp_path, code):
     path = save(tmp_path / "a.nii", MASK, sform := mirrored(SQUARE, 0), code)
-    nibabel.Nifti1Image(MASK, sform).slicer[::-1].to_filename(tmp_path / "m.nii")
+    nibabel.Nifti1Image(MASK, sform).as_reoriented([[0, -1], [1, 1], [2, 1]]).to_filename(tmp_path / "m.nii")
     with pytest.raises(PleuraError, match="two ways"):
         mask_in(tmp_path / "m.nii", read_header(path).grid)
 

@@ -106,8 +106,8 @@ class ScanImport:
         if construction:
             write_choices(construction, importer.studies.path / subject)
             summary += f", built into {len(images)} phases. {construction.advice}"
-        else:
-            write_timing(dicom_timing(scan.phases), importer.studies.path / subject)
+        timing = construction.timing if construction else dicom_timing(scan.phases)
+        write_timing(timing, importer.studies.path / subject)
         return f"{subject}: {summary}".strip()
 
 
