@@ -1,5 +1,7 @@
 """Undo, carrying, and the Segment Editor's previews."""
 
+import threading
+
 import numpy as np
 import slicer
 
@@ -61,6 +63,17 @@ def test_one_undo_goes_through_strokes_model_actions_and_phases(user, stored):
     assert np.array_equal(stored("cycle_ph02").label.mask(Organ.LIVER), LIVER & ~FRONT & ~BACK)
     user.paint("liver", FRONT)
     assert user.press("Y") == "There is nothing to redo."
+
+
+def test_undo_stops_a_propagation_that_is_under_way(user, shared_server, monkeypatch):
+    gate = threading.Semaphore(1)
+    monkeypatch.setattr(shared_server.model, "hold", gate.acquire)
+    user.click(user.corrections.propagate_button, wait=False)
+    user.wait_until(lambda: user.strip[1] == "predicted")
+    user.app.press("Z")
+    gate.release(9)
+    assert user.settle().startswith("Undid the propagation in phase 1.")
+    assert user.strip == ["predicted", *["empty"] * 4]
 
 
 def test_a_late_correction_and_a_whole_organ_reach_edited_phases(user, app, stored):

@@ -116,6 +116,17 @@ def test_the_montage_is_the_same_however_the_image_is_stored(order, steps):
     assert np.allclose(corner, [18, 12, 16])
 
 
+def test_the_pages_of_a_montage_hold_every_slice_once():
+    from PleuraLib.drawing import Drawing
+    from PleuraLib.grid import Grid
+    from PleuraLib.montage import lay_out
+
+    grid = Grid((5, 5, 100), np.eye(4))
+    pages = [lay_out(grid, [Drawing.blank(grid.shape)], ["liver"], (300, 300), page) for page in range(3)]
+    assert [index for page in pages for index in page.slices] == list(range(99, -1, -1))
+    assert {page.pages for page in pages} == {3}
+
+
 def test_a_change_names_the_organ_that_it_is_about_and_the_models_flags_last_until_a_correction():
     from PleuraLib.changes import Change, describe
     from PleuraLib.drawing import Drawing
