@@ -29,39 +29,44 @@ from pleura.motion.whole_cycle import predict_cycle
 from pleura.segmentation.segmenter import Segmenter
 from pleura.simulation import phantom
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from diaphragm import track_dome
-
 # Each child's seed, and the descent of its diaphragm in mm.
 CHILDREN = {41: 10, 42: 13, 43: 16, 44: 22}
 SIZE = {"shape": (200, 200, 35), "spacing": (1.6, 1.6, 6)}
+THIN = {"shape": (200, 200, 140), "spacing": (1.6, 1.6, 1.5)}
 # On the canonical grid: slices, columns and heights that hold the dome in every phase, read off the images.
 DOMES = {
-    "eth18": (range(3, 18), range(50, 114, 8), slice(105, 178)),
-    "eth23": (range(3, 19), range(44, 124, 8), slice(120, 170)),
+    "eth18": np.s_[3:18, 50:114, 105:178],
+    "eth23": np.s_[3:19, 44:124, 120:170],
 }
+EDGE_STEP = 2
 TIDAL, WALL = "tidal_volume_ml", "chest_wall_tidal_volume_ml"
 
 Predicted = list[tuple[Label, Mapping[Organ, float]]]
 
 
-def child(seed: int) -> tuple[list[Volume], list[Label], Label]:
-    """Its two end phases, their true labels, and the true label of the same descent in a still chest."""
+def child(seed: int) -> list[tuple[Volume, Label]]:
+    return phantom.breathing_child(seed, phases=2, excursion_mm=CHILDREN[seed], **SIZE)
+
+
+def true_volumes_ml(seed: int) -> np.ndarray:
+    """Of each lung, from thin slices: at expiration, at inspiration, and with only the chest widened."""
     depth_mm, inhaled = CHILDREN[seed], phantom._inhaled
 
-    def descended(at_rest: torch.Tensor, body: Any, descent_mm: float) -> torch.Tensor:
-        """Undoes the phantom's widening beforehand."""
+    def widened(at_rest: torch.Tensor, body: Any, descent_mm: float) -> torch.Tensor:
+        """The first half of the phantom's breath."""
         x, y, z = at_rest
         levels = [-330, -150, 30, body.bounds[Organ.RIGHT_LUNG][1, 2] + 40]
         widening = (
             1 + descent_mm * torch.from_numpy(np.interp(z.floor(), levels, [0, 0.0014, 0.0014, 0])).float()
         )
-        return inhaled(torch.stack([x * (1 + widening) / 2, (y + 110) * widening - 110, z]), body, descent_mm)
+        return torch.stack([2 * x / (1 + widening), (y + 110) / widening - 110, z])
 
-    images, labels = zip(*phantom.breathing_child(seed, phases=2, excursion_mm=depth_mm, **SIZE), strict=True)
-    with mock.patch.object(phantom, "_inhaled", descended):
-        [(_, still)] = phantom.breathing_child(seed, depths_mm=[depth_mm], excursion_mm=depth_mm, **SIZE)
-    return list(images), list(labels), still
+    motions = iter([inhaled, inhaled, widened])
+    with mock.patch.object(phantom, "_inhaled", lambda *arguments: next(motions)(*arguments)):
+        cycle = phantom.breathing_child(
+            seed, depths_mm=[0, depth_mm, depth_mm], excursion_mm=depth_mm, **THIN
+        )
+    return np.array([[one.mask(lung).sum() * one.grid.voxel_ml for _, one in cycle] for lung in LUNGS])
 
 
 def carried(
@@ -97,7 +102,7 @@ def simulated(keep: Any) -> None:
     """Errors in % of each lung's true tidal volume, and how often the intervals hold the truth."""
     errors, covered = defaultdict(list), defaultdict(list)
     for seed in CHILDREN:
-        images, labels, still = keep(child)(seed)
+        images, labels = map(list, zip(*keep(child)(seed), strict=True))
         routes = {
             "both phases traced": ([(label, {}) for label in labels], (0, 1)),
             "expiration traced": (keep(carried)(images, {0: labels[0]}), (0,)),
@@ -106,16 +111,13 @@ def simulated(keep: Any) -> None:
             "each phase segmented": (keep(one_by_one)(images), ()),
         }
         found = {route: measured(images, *given).figures for route, given in routes.items()}
-        for lung in LUNGS:
-            expired, inspired, descended = (
-                one.mask(lung).sum() * one.grid.voxel_ml for one in (*labels, still)
-            )
+        for lung, (expired, inspired, widened) in zip(LUNGS, keep(true_volumes_ml)(seed), strict=True):
             truths = {
                 "end_expiration_volume_ml": expired,
                 "end_inspiration_volume_ml": inspired,
                 TIDAL: inspired - expired,
-                WALL: inspired - descended,
-                "diaphragm_tidal_volume_ml": descended - expired,
+                WALL: widened - expired,
+                "diaphragm_tidal_volume_ml": inspired - widened,
             }
             for route, figures in found.items():
                 tidal, wall = figures[TIDAL, lung.key].value, figures[WALL, lung.key].value
@@ -138,7 +140,7 @@ def repeated(keep: Any) -> None:
     """Changes in % when a scan is altered and predicted again with nothing traced."""
     changes, rng = defaultdict(list), np.random.default_rng(0)
     for seed in list(CHILDREN)[:2]:
-        images = keep(child)(seed)[0]
+        images = [image for image, _ in keep(child)(seed)]
         slid = ndimage.shift(images[1].array, (0, 4 / SIZE["spacing"][1], 0), order=1, mode="nearest")
         noise = rng.normal(0, phantom.NOISE * phantom.SIGNAL_SCALE, (2, *SIZE["shape"])).astype(np.float32)
         altered = {
@@ -166,6 +168,22 @@ def repeated(keep: Any) -> None:
         print(f"| {name} | {summary(changes[name, TIDAL])} | {summary(changes[name, WALL])} |")
 
 
+def dome_edge(section: np.ndarray) -> np.ndarray:
+    """The height in each column of the unbroken path along which liver below turns most to lung above."""
+    lung, liver = np.median(section[:, -5:]), np.median(section[:, :5])
+    # Clipped, so that bright vessels count as plain tissue.
+    tissue = ((section - lung) / (liver - lung)).clip(0, 1)
+    strength = -ndimage.gaussian_filter(tissue, (1, 1.5), order=(0, 1), mode="nearest")
+    best = [strength[0]]
+    for column in strength[1:]:
+        best.append(column + ndimage.maximum_filter1d(best[-1], 2 * EDGE_STEP + 1))
+    path = [int(best[-1].argmax())]
+    for scores in best[-2::-1]:
+        lowest = max(path[-1] - EDGE_STEP, 0)
+        path.append(lowest + int(scores[lowest : path[-1] + EDGE_STEP + 1].argmax()))
+    return np.array(path[::-1])
+
+
 def real(keep: Any) -> None:
     """The volume that the middle of the right dome sweeps, against its edge tracked without registration."""
     print("| breath | tracked, mL | propagated | segmented | wall's part, mL |\n|---|---|---|---|---|")
@@ -175,16 +193,8 @@ def real(keep: Any) -> None:
         images = [
             read_volume(folder / f"{phase}.nii.gz").canonical() for phase in ("exhale", "inhale1", "inhale2")
         ]
-        voxel_ml, tracked = images[0].grid.voxel_ml, np.zeros(3)
-        for index in slices:
-            frames = [image.array[index, :, heights][:, ::-1] for image in images]
-            for first in columns:
-                tracked += (
-                    track_dome(frames, slice(None), slice(first, first + columns.step))
-                    * columns.step
-                    * voxel_ml
-                )
-        window = slice(slices.start, slices.stop), slice(columns.start, columns.stop), heights
+        voxel_ml, window = images[0].grid.voxel_ml, (slices, columns, heights)
+        tracked = [-sum(dome_edge(section).sum() for section in i.array[window]) * voxel_ml for i in images]
         routes = keep(carried)(images, {}, [lung]), keep(one_by_one)(images, [lung])
         for phase in (1, 2):
             truth, swept, walls = tracked[phase] - tracked[0], [], []

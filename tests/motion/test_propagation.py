@@ -13,10 +13,12 @@ from pleura.imaging.organs import LUNGS, ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.skin import skin_levels
 from pleura.motion import lattice, neighbours, tissue
+from pleura.motion.body_shift import SHIFTED
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
 from pleura.motion.propagation import propagate
 from pleura.motion.surface import Surface
+from pleura.motion.whole_cycle import predict_cycle
 from pleura.segmentation.delineation import Outline
 from pleura.segmentation.prediction import Prediction
 
@@ -261,3 +263,25 @@ def test_tidal_volume_from_end_inspiration(cycle):
     for lung in LUNGS:
         start, end, carried = (label.mask(lung).sum() for label in (truth(2), truth(0), found))
         assert carried - start == pytest.approx(end - start, rel=0.05)
+
+
+def test_a_cycle_that_nobody_traced_is_segmented_once_at_its_fullest_and_carried(segmenter, child):
+    (rest, true_rest), (full, true_full) = child[0], child[2]
+    others = Label.from_masks({}, rest.grid, absent=frozenset(ORGANS) - set(LUNGS))
+    found = predict_cycle(segmenter, [rest, full], {0: others})
+    assert (found.start, found.segmented) == (1, set(LUNGS))
+
+    def voxels(label):
+        return sum(int(label.mask(lung).sum()) for lung in LUNGS)
+
+    tidal = voxels(found.phases[1].label) - voxels(found.phases[0].label)
+    assert tidal == pytest.approx(voxels(true_full) - voxels(true_rest), rel=0.1)
+    assert all(found.phases[0].confidence[lung] <= found.phases[1].confidence[lung] < 1 for lung in LUNGS)
+
+
+def test_a_body_that_has_shifted_is_flagged(segmenter, child):
+    image, label = child[0]
+    seed = Label(label.only(frozenset(LUNGS)).flat, frozenset(ORGANS) - set(LUNGS))
+    slid = image.with_array(np.roll(image.array, 2, axis=1))
+    [(_, found)] = propagate(segmenter, [image, slid], {0: seed}, wanted=[1])
+    assert found.flags == dict.fromkeys(LUNGS, (SHIFTED,))

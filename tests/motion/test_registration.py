@@ -128,3 +128,9 @@ def test_landmarks_in_real_scans(real_data):
                 errors.append(np.linalg.norm(found - marks["exhale"][group] @ FLIP, axis=1).mean())
     assert np.mean(errors[0::2]) < 1.6
     assert np.mean(errors[1::2]) < 2.0
+
+
+def test_an_image_wider_than_any_scanner_is_refused_before_it_is_registered():
+    image = Volume(np.ones((8, 8, 8), np.float32), np.diag([250, 250, 6, 1.0]))
+    with pytest.raises(PleuraError, match="2000 mm wide"):
+        Cycle([image, image]).motion(0, 1)

@@ -43,7 +43,7 @@ def write_cohort_page(
     render(
         "cohort_page.html",
         path,
-        visits=sorted(visits, key=lambda visit: (visit.subject not in unusual, not visit.summary("flags"))),
+        visits=sorted(visits, key=lambda visit: (not visit.summary("flags"), visit.subject not in unusual)),
         headings=MAIN_FIGURES,
         columns=[column for column in columns if column != "visit"],
         scores=scores,

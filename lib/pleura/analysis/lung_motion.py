@@ -76,8 +76,8 @@ class LungMotion:
         either = expired | (inspired > 0.25)
         # Filled downwards, so that neither the base nor the hollows of the heart and hilum are outer.
         filled = np.logical_or.accumulate(either[..., ::-1], axis=2)[..., ::-1]
-        across, deep, high = np.round(_WALL_MM / spacing).clip(1).astype(int)
-        inner = ndimage.minimum_filter(filled, (1, 2 * deep + 1, 2 * high + 1), mode="nearest")
+        across, deep = np.round(_WALL_MM / spacing[:2]).clip(1).astype(int)
+        inner = ndimage.minimum_filter1d(filled, 2 * deep + 1, axis=1, mode="nearest")
         to_side = -((across + 1) // 2) if side is Organ.RIGHT_LUNG else across // 2
         inner &= ndimage.minimum_filter1d(filled, across + 1, axis=0, mode="nearest", origin=to_side)
         lower, upper = np.sort([sweep.expired_mm, sweep.inspired_mm], axis=0)

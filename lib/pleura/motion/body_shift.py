@@ -4,6 +4,7 @@ Lying on the back, the spine stays still through a breath, and the lungs' apices
 first estimate, and the image around the spine refines it wherever it shows enough detail.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,8 +41,11 @@ def body_shift_mm(labels: Sequence[Label], images: Sequence[Volume] | None = Non
         return np.zeros(3)
     shift = np.mean([_apex_shift(first, second, lung) for lung in lungs], axis=0)
     shift *= np.abs(shift) >= _LEAST_APEX_SHIFT_MM
-    points = _around_spine(first, lungs) if images else np.zeros((0, 3))
-    return _refined(shift, points, images) if images and len(points) >= _FEWEST_SAMPLES else shift
+    if not images:
+        return shift
+    points = _around_spine(first, lungs)
+    points = points[_is_clear(points, first) & _is_clear(points + shift, second)]
+    return _refined(shift, points, images) if len(points) >= _FEWEST_SAMPLES else shift
 
 
 def _canonical(label: Label) -> Label:
@@ -70,7 +74,7 @@ def _apex(label: Label, lung: Organ) -> np.ndarray | None:
 
 
 def _around_spine(label: Label, lungs: Sequence[Organ]) -> np.ndarray:
-    """RAS points beside the backs of the lungs, clear of every organ."""
+    """RAS points between the backs of the lungs."""
     grid, flat = label.grid, label.flat.array
     boxes = {lung: box for lung in lungs if (box := Box.around(flat == lung))}
     medial = [box.lower[0] if lung is Organ.RIGHT_LUNG else box.upper[0] for lung, box in boxes.items()]
@@ -79,12 +83,19 @@ def _around_spine(label: Label, lungs: Sequence[Organ]) -> np.ndarray:
     lower = np.array([np.mean(medial), back, bottom]) - np.array([_ASIDE_MM, _BEHIND_MM, 0]) / grid.spacing
     upper = np.array([np.mean(medial), back, top]) + np.array([_ASIDE_MM, _BEFORE_MM, 0]) / grid.spacing
     region = Box(lower.round(), upper.round()).clipped(grid.shape)
-    reach = 2 * np.ceil(_CLEAR_OF_ORGANS_MM / grid.spacing).astype(int) + 1
-    clear = ~ndimage.maximum_filter(flat[region.slices] > Organ.SKIN, reach)
-    strides = (_SAMPLE_MM // grid.spacing).clip(1).astype(int)
-    return grid.to_world(
-        np.argwhere(clear[:: strides[0], :: strides[1], :: strides[2]]) * strides + region.lower
-    )
+    steps = _SAMPLE_MM // grid.spacing
+    axes = [np.arange(*bounds) for bounds in zip(region.lower, region.upper, steps.clip(1), strict=True)]
+    return grid.to_world(np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3))
+
+
+def _is_clear(points: np.ndarray, label: Label) -> np.ndarray:
+    """Whether each RAS point keeps its distance from the organs, which move with the breath."""
+    indices, last = label.grid.to_index(points), np.array(label.grid.shape) - 1
+    clear = np.ones(len(points), bool)
+    for offset in itertools.product((-_CLEAR_OF_ORGANS_MM, 0, _CLEAR_OF_ORGANS_MM), repeat=3):
+        voxels = (indices + offset / label.grid.spacing).round().clip(0, last).astype(int)
+        clear &= label.flat.array[tuple(voxels.T)] <= Organ.SKIN
+    return clear
 
 
 def _refined(shift: np.ndarray, points: np.ndarray, images: Sequence[Volume]) -> np.ndarray:
