@@ -96,3 +96,12 @@ def test_without_its_records_the_labels_stay_and_need_a_new_look(folder):
     stored = studies.read_label(studies.phase("cycle_ph00"))
     assert (stored.version.number, stored.states[Organ.LIVER]) == (2, State.UNSEEN)
     assert len(stored.label.traced) == 6 and stored.only(SCORABLE).traced == ()
+
+
+def test_once_a_server_has_read_its_labels_their_records_can_be_lost(folder):
+    studies = Studies(folder)
+    phase = studies.phase("cycle_ph00")
+    expected = [(version.author, version.states) for version in studies.history(phase)]
+    studies.pin(phase)
+    (folder / "labels/history/cycle_ph00/versions.json").write_text("{")
+    assert [(version.author, version.states) for version in Studies(folder).history(phase)] == expected

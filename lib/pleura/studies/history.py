@@ -4,7 +4,8 @@ A save adds a file and a record to `labels/history/<id>/`, and then replaces `la
 The current version is the newest whose bytes are those in `labels/final`. So that last, atomic step is the
 commit: a crash before it changes nothing, readers need no lock, and a file put there by hand is noticed.
 
-Each file also holds its own record in its header, from which a lost `versions.json` is rebuilt.
+Each file also holds its own record in its header, from which a lost `versions.json` is rebuilt. The first
+release's files hold none, so their records are kept a second time.
 """
 
 import hashlib
@@ -104,23 +105,36 @@ class History:
         self.folder = studies / "labels" / "history" / phase_id
         self.final = studies / "labels" / "final" / f"{phase_id}.nii.gz"
         self.records = self.folder / "versions.json"
+        self._spare_records = self.folder / "versions.spare.json"
         self._studies, self._phase_id = studies, phase_id
 
     def versions(self) -> list[Version]:
         """Oldest first. A file that has no usable record is described from itself."""
         versions = {version.number: version for version in self.recorded()}
-        for number, file in self._files().items():
-            if number not in versions:
-                with suppress(FileNotFoundError):
+        lost = {number: file for number, file in self._files().items() if number not in versions}
+        spare = {version.number: version for version in _records_in(self._spare_records)} if lost else {}
+        for number, file in lost.items():
+            with suppress(FileNotFoundError):
+                if number in spare and spare[number].digest == digest_of(file):
+                    versions[number] = spare[number]
+                else:
                     versions[number] = _recovered(self._studies, file, number, signature_of(file))
         return [versions[number] for number in sorted(versions)]
 
     def recorded(self) -> list[Version]:
-        records, versions = read_side_file(self.records).get("versions"), []
-        for record in records if isinstance(records, list) else []:
-            with suppress(ValueError):
-                versions.append(Version.from_json(record))
-        return versions
+        return _records_in(self.records)
+
+    def lacks_spare_records(self) -> bool:
+        """Whether some records are in `versions.json` alone, as the first release left them."""
+        if self._spare_records.exists() or not (recorded := self.recorded()):
+            return False
+        with suppress(PleuraError):
+            saved = next((version for version in recorded if version.source != FOUND), None)
+            return saved is not None and _RECORD_NOTE not in read_header(self.folder / saved.file).notes
+        return False
+
+    def write_spare_records(self) -> None:
+        write_json(self._spare_records, {"versions": [version.to_json() for version in self.recorded()]})
 
     def next_number(self) -> int:
         return max([0, *self._files(), *(version.number for version in self.recorded())]) + 1
@@ -202,6 +216,14 @@ class History:
         if self.records.is_file() and self.records.stat().st_size and not read_side_file(self.records):
             self.records.replace(self.folder / "versions.damaged.json")
         write_json(self.records, {"versions": [version.to_json() for version in versions]})
+
+
+def _records_in(path: Path) -> list[Version]:
+    records, versions = read_side_file(path).get("versions"), []
+    for record in records if isinstance(records, list) else []:
+        with suppress(ValueError):
+            versions.append(Version.from_json(record))
+    return versions
 
 
 def unreadable_version(file: Path, number: int) -> Version:

@@ -269,6 +269,9 @@ class Studies(StudiesFolder):
         This also writes a lost record again and, after a folder was copied, notes the image's new signature.
         """
         history = History(self.path, phase.id)
+        if history.lacks_spare_records():
+            with self.lock("labels"):
+                history.write_spare_records()
         version = self.current(phase)
         if version is None or (version.image_signature == phase.signature and version in history.recorded()):
             return
