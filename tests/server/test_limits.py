@@ -8,6 +8,7 @@ import numpy as np
 
 from live_server import wait_until
 from pleura.annotation import cycle_jobs, predictions
+from pleura.annotation.submissions import SentLabel
 from pleura.imaging.formats import write_phases
 from pleura.imaging.volume import Volume
 from pleura.server.dmri import model_routes
@@ -35,6 +36,22 @@ def test_clicks_wait_their_turn_unread_and_block_nothing_else(server, client):
             )
             assert client.get("/info/").is_success
             assert (len(running), len(read)) == (predictions.MOST_AT_ONCE, MOST_IN_HAND)
+        finally:
+            release.set()
+        assert all(reply.result().is_success for reply in replies)
+
+
+def test_submits_wait_their_turn_unread(server, client):
+    release, read, read_label = threading.Event(), [], SentLabel.read
+    server.patch.setattr(
+        SentLabel, "read", lambda *given: (read.append(1), release.wait(60), read_label(*given))[-1]
+    )
+    with ThreadPoolExecutor(7) as pool:
+        replies = [pool.submit(client.submit, "loose") for _ in range(7)]
+        try:
+            wait_until(lambda: server.service.requests._waiting == 7 and len(read) >= MOST_IN_HAND)
+            assert client.run("cycle_ph00").is_success
+            assert len(read) == MOST_IN_HAND
         finally:
             release.set()
         assert all(reply.result().is_success for reply in replies)

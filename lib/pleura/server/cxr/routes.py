@@ -18,7 +18,7 @@ from pleura.imaging.volume import Volume
 from pleura.server.cxr.tasks import reader_named
 from pleura.server.http.callers import Caller
 from pleura.server.http.replies import file_content, file_reply
-from pleura.server.http.turns import MODEL_TURN
+from pleura.server.http.turns import FILE_TURN, MODEL_TURN
 
 
 class ReadRequest(BaseModel):
@@ -44,7 +44,7 @@ def reading_routes(
         listing = {"reader": reader, "images": reading.worklist(reader), "problems": reading.problems()}
         return listing | (datastore.json() if output == "all" else {})
 
-    @router.get("/datastore/image")
+    @router.get("/datastore/image", dependencies=[FILE_TURN])
     def image(image_id: ImageId) -> Response:
         return _nrrd(read_radiograph(Path(datastore.get_image_uri(image_id))).volume())
 

@@ -16,6 +16,7 @@ from pleura.server.dmri.messages import image_reply, proposal_notes
 from pleura.server.http.callers import Caller
 from pleura.server.http.guard import split_ticket
 from pleura.server.http.replies import file_content, file_reply
+from pleura.server.http.turns import FILE_TURN
 from pleura.server.http.uploads import json_object, received
 from pleura.studies.provenance import state_notes
 
@@ -29,15 +30,15 @@ class DatastoreRoutes:
         for path in ("", "/"):
             router.get(path)(self.contents)
         for path in ("/", "/image"):
-            router.put(path)(self.add_image)
+            router.put(path, dependencies=[FILE_TURN])(self.add_image)
         for path in ("/", "/image", "/label"):
             router.delete(path)(self.refuse_deletion)
-        router.get("/image")(self.image)
+        router.get("/image", dependencies=[FILE_TURN])(self.image)
         router.get("/image/info")(self.image_info)
-        router.get("/label")(self.label)
+        router.get("/label", dependencies=[FILE_TURN])(self.label)
         router.get("/label/info")(self.label_info)
-        router.put("/label")(self.save_label)
-        router.put("/updatelabelinfo")(self.save_verdict)
+        router.put("/label", dependencies=[FILE_TURN])(self.save_label)
+        router.put("/updatelabelinfo", dependencies=[FILE_TURN])(self.save_verdict)
 
     def contents(self, output: Literal["stats", "all"] = "stats") -> Response:
         if output == "stats":

@@ -16,7 +16,7 @@ from pleura.imaging.volume import Grid
 from pleura.motion.propagation import check_method
 from pleura.server.dmri.messages import ClientParams, LabelFormat, NamedOrgan, proposal_reply, uploaded_label
 from pleura.server.http.callers import Caller
-from pleura.server.http.turns import MODEL_TURN
+from pleura.server.http.turns import FILE_TURN, MODEL_TURN
 from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 
@@ -52,7 +52,7 @@ class ModelRoutes:
         router.post("/subjects/{subject_id}/propagate", dependencies=[MODEL_TURN])(self.propagate)
         router.get("/jobs/{job_id}")(self.job)
         router.delete("/jobs/{job_id}")(self.cancel)
-        router.get("/jobs/{job_id}/phases/{phase_id}")(self.result)
+        router.get("/jobs/{job_id}/phases/{phase_id}", dependencies=[FILE_TURN])(self.result)
 
     def segment(
         self,

@@ -21,6 +21,7 @@ from pleura.server.dmri.messages import (
     uploaded_label,
 )
 from pleura.server.http.callers import Caller
+from pleura.server.http.turns import FILE_TURN
 from pleura.server.http.uploads import parsed
 from pleura.studies.folder import NotFoundError
 from pleura.studies.provenance import state_notes
@@ -57,9 +58,9 @@ class SubjectRoutes:
         router.put("/subjects/{subject_id}/skip")(self.skip)
         router.delete("/subjects/{subject_id}/skip")(self.take_back_skip)
         router.delete("/lease")(self.release)
-        router.get("/phases/{phase_id}/image")(self.image)
-        router.get("/phases/{phase_id}/label")(self.label)
-        router.put("/phases/{phase_id}/label")(self.submit)
+        router.get("/phases/{phase_id}/image", dependencies=[FILE_TURN])(self.image)
+        router.get("/phases/{phase_id}/label", dependencies=[FILE_TURN])(self.label)
+        router.put("/phases/{phase_id}/label", dependencies=[FILE_TURN])(self.submit)
         router.get("/phases/{phase_id}/history")(self.history)
         router.post("/phases/{phase_id}/restore")(self.restore)
         router.post("/phases/{phase_id}/reopen")(self.reopen)

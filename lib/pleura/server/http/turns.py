@@ -1,7 +1,11 @@
-"""A limit on the requests for a model that are in hand at once."""
+"""Limits on the requests that hold an image or a label in memory at once.
+
+A request that waits for its turn holds no thread, and its files are still compressed.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import Any
 
 from fastapi import Depends, Request
 
@@ -9,13 +13,17 @@ from fastapi import Depends, Request
 MOST_IN_HAND = 4
 
 
-async def _turn(request: Request) -> AsyncIterator[None]:
-    state = request.app.state
-    if not hasattr(state, "turns"):
-        state.turns = asyncio.Semaphore(MOST_IN_HAND)
-    async with state.turns:
-        yield
+def _turns(name: str) -> Any:
+    async def turn(request: Request) -> AsyncIterator[None]:
+        state = request.app.state
+        if not hasattr(state, name):
+            setattr(state, name, asyncio.Semaphore(MOST_IN_HAND))
+        async with getattr(state, name):
+            yield
+
+    return Depends(turn)
 
 
-# A request that waits for its turn holds no thread, and its images are still compressed.
-MODEL_TURN = Depends(_turn)
+MODEL_TURN = _turns("model_turns")
+# Saving, uploading and downloading never wait for a model.
+FILE_TURN = _turns("file_turns")
