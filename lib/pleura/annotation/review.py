@@ -65,7 +65,7 @@ class Reviews:
         is_current_review = version.number == current.number and current.is_reviewed
         if status == "approved" and not is_current_review:
             # An approval is of what the reviewer saw, not of what an annotator has saved since.
-            base = self._openings.of(person, phase).version or current.number
+            base = self._openings.windows(person, phase)[-1].version or current.number
             sent = SentLabel(self.read(phase, tag).label)
             self._submissions.submit(phase, sent, person, base=base, review=review)
         elif tag == FINAL and current.review.get("tag", FINAL) != FINAL:
@@ -73,9 +73,10 @@ class Reviews:
             return
         elif status == "flagged" and is_current_review:
             reopened = self._studies.reopen(phase, author=review["approvedBy"], review=review)
-            opening = self._openings.of(person, phase)
-            if opening.version == current.number:
-                self._openings.set(person, phase, opening.model_copy(update={"version": reopened.number}))
+            window = self._openings.windows(person, phase)[-1]
+            if window.version == current.number:
+                renumbered = window.model_copy(update={"version": reopened.number})
+                self._openings.replace(person, phase, window, renumbered)
         else:
             self._studies.note_review(phase, version.number, review)
         self._catalogue.status(phase)

@@ -92,6 +92,17 @@ class AnnotationService:
             else outside
         )
 
+    def check_upload(self, name: str, person: str, phase: Phase, label: Label) -> None:
+        """Raise if a label, sent under an alias of `phase`, was made for an earlier upload of that name."""
+        for earlier in self.uploads.earlier(name, person):
+            if earlier.grid.has_voxels_of(phase.grid) and len(
+                self._proposals.model_output(earlier, label)
+            ) > len(self._proposals.model_output(phase, label)):
+                raise ConflictError(
+                    "Another volume has been uploaded under this name since this label was proposed, so "
+                    "nothing was saved. Give your volume a name of its own, upload it, and submit again."
+                )
+
     def open(self, phase: Phase, person: str) -> None:
         """The person starts on this phase with its image and an empty screen."""
         self.uploads.forget(phase.id, person)

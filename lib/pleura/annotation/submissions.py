@@ -1,13 +1,14 @@
 """Taking in labels, so that nothing a person did is lost and nothing a model did passes for a tracing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from pleura.annotation.catalogue import Catalogue
-from pleura.annotation.merging import Merged, merge
-from pleura.annotation.openings import Opening, Openings, checked_parts, parts_of
+from pleura.annotation.merging import Merged, merge, reverted_edits, undone_edits
+from pleura.annotation.openings import SHARED_NAME, Openings, Window, checked_parts, parts_of
 from pleura.annotation.proposals import UNCHANGED, Proposals
 from pleura.concurrency import KeyedLocks
 from pleura.errors import PleuraError
@@ -79,30 +80,32 @@ class Submissions:
         """
         if not sent.label.traced and not sent.label.absent:
             raise PleuraError("The label is empty, so nothing was saved.")
-        self._openings.check_image(person, phase)
-        checksum = self._studies.checksum(phase)
+        self._openings.check_image(person, phase, sent.label)
+        checksum, author = self._studies.checksum(phase), (review or {}).get("approvedBy", person)
         with self._saving[phase.id]:
-            stored, opening = self._catalogue.label(phase), self._openings.of(person, phase)
+            stored, windows = self._catalogue.label(phase), self._openings.windows(person, phase)
             label = self._with_hidden_voxels(sent.label, stored, checksum)
             model_output = self._model_output(phase, sent, label, person)
-            if review is not None:
-                # The stock Reviewer shows no refusal: it gets none on suspicion, and a retry decides nothing.
-                opening = opening.model_copy(update={"other_screen": {}, "warned": 0})
-            merged = Merged(label)
+            merged, window = Merged(label), windows[-1]
             if stored and base is None:
-                merged = merge(label, model_output, stored, opening)
-                self._refuse_conflicts(phase, person, merged, stored.version, opening, is_review=bool(review))
+                others = [other for other in windows[:-1] if other.image == checksum]
+                if review is not None:
+                    window = _reviewers_window([*others, window], label, stored, author)
+                merged = merge(label, model_output, stored, window)
+                self._refuse_conflicts(phase, person, label, merged, stored.version, is_review=bool(review))
+                if review is None:
+                    window = self._undoing_window(phase, person, label, merged, stored, others) or window
                 kept = frozenset(organ for organ in Organ if organ.key in merged.kept)
                 model_output = model_output - kept | {o for o in kept if stored.states[o] is State.ACCEPTED}
             states = _states(merged, stored, model_output, seen, review)
             version = self._studies.save_label(
                 phase, merged.label, states,
-                author=(review or {}).get("approvedBy", person),
+                author=author,
                 source="submit" if review is None else "review",
                 base=self._base(phase, stored, base), as_reviewer=as_reviewer or review is not None,
                 changes=self._changes(checksum, merged.label, stored, model_output, seen), review=review,
             )  # fmt: skip
-            self._openings.set(person, phase, _after_saving(opening, label, merged, version))
+            self._openings.replace(person, phase, window, _after_saving(window, label, merged, version))
         self._on_saved(phase, version)
         return version
 
@@ -153,26 +156,56 @@ class Submissions:
         return current if later and all(version.source == BATCH for version in later) else base
 
     def _refuse_conflicts(
+        self, phase: Phase, person: str, label: Label, merged: Merged, current: Version, *, is_review: bool
+    ) -> None:
+        if not merged.conflicts:
+            return
+        cause = (
+            f"{current.author} saved version {current.number} of {phase.id} after you opened it, and you "
+            f"have both changed {', '.join(sorted(merged.conflicts))}. Nothing was saved."
+        )
+        if is_review:
+            # The stock Reviewer shows no refusal, so a second try is no decision.
+            raise ConflictError(f"{cause} Open it again.")
+        remedy = "Run propagation to load it, or submit again to replace it."
+        self._openings.refuse_once(person, phase, label, current.number, f"{cause} {remedy}")
+
+    def _undoing_window(
         self,
         phase: Phase,
         person: str,
+        label: Label,
         merged: Merged,
-        current: Version,
-        opening: Opening,
-        *,
-        is_review: bool,
-    ) -> None:
-        """An annotator who submits again has decided."""
-        if not merged.conflicts or opening.warned == current.number:
-            return
-        self._openings.set(person, phase, opening.model_copy(update={"warned": current.number}))
-        remedy = (
-            "Open it again." if is_review else "Run propagation to load it, or submit again to replace it."
-        )
-        raise ConflictError(
-            f"{current.author} saved version {current.number} of {phase.id} after you opened it, and you "
-            f"have both changed {', '.join(sorted(merged.conflicts))}. Nothing was saved. {remedy}"
-        )
+        stored: StoredLabel,
+        others: list[Window],
+    ) -> Window | None:
+        """Refuse once a label that seems to come from one of these earlier windows, and so undoes an edit.
+
+        It cannot be merged, because the person may just as well be taking back an edit of their own.
+        """
+        number = stored.version.number
+        for window in reversed(others):
+            if person == SHARED_NAME:
+                undone = undone_edits(label, stored, window, self._labels_given(phase, window))
+            else:
+                undone = set() if window.saved_by else reverted_edits(label, stored, window)
+            if undone := undone - merged.kept:
+                self._openings.refuse_once(
+                    person, phase, label, number,
+                    f"This would undo changes to {', '.join(sorted(undone))} that are in version {number} of "
+                    f"{phase.id}, which may have been saved from another Slicer. Nothing was saved. If the "
+                    "changes were yours, submit again. If not, Run propagation to load them, and give each "
+                    "annotator a Client/User-ID of their own in the plugin's settings.",
+                )  # fmt: skip
+                return window
+        return None
+
+    def _labels_given(self, phase: Phase, window: Window) -> Iterator[Label]:
+        """The labels from which the window's masks may have come."""
+        with suppress(PleuraError):
+            if window.version and (opened := self._studies.read_label(phase, window.version)):
+                yield opened.label
+        yield from self._proposals.latest_first(window.image, phase.grid)
 
     def _changes(
         self,
@@ -222,19 +255,27 @@ def _states(
     return states
 
 
-def _after_saving(opening: Opening, sent: Label, merged: Merged, version: Version) -> Opening:
+def _reviewers_window(windows: list[Window], label: Label, stored: StoredLabel, reviewer: str) -> Window:
+    """The stock Reviewer gives no name when it opens a label, so the masks tell which window is saving."""
+    *earlier, latest = [window for window in windows if window.saved_by in ("", reviewer)] or windows[-1:]
+    sent = parts_of(label)
+    for window in reversed(earlier) if not latest.saved_by else ():
+        if any(sent.get(name) != latest.screen.get(name) for name in reverted_edits(label, stored, window)):
+            return window
+    return latest
+
+
+def _after_saving(window: Window, sent: Label, merged: Merged, version: Version) -> Window:
     """The person still has on screen what they sent, and has not seen the parts that were kept."""
     known = None
-    if opening.known is not None:
+    if window.known is not None:
         saved = checked_parts(StoredLabel(merged.label, version))
         known = {name: mask for name, mask in saved.items() if name not in merged.kept}
-        known |= {name: mask for name, mask in opening.known.items() if name in merged.kept}
-    number = opening.version if merged.kept else version.number
-    return Opening(
+        known |= {name: mask for name, mask in window.known.items() if name in merged.kept}
+    return Window(
         image=version.image_checksum,
         screen=parts_of(sent),
         known=known,
-        version=number,
-        is_saved=True,
-        other_screen={} if opening.warned else opening.other_screen,
+        version=window.version if merged.kept else version.number,
+        saved_by=version.author,
     )

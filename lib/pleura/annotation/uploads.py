@@ -20,6 +20,7 @@ from pleura.studies.subjects import Phase, Subject, checksum_of
 
 # Each comparison reads an image, and in some folders all scans lie on one grid.
 _MOST_COMPARED = 40
+_EARLIER_KEPT = 4
 
 
 class Uploads:
@@ -41,9 +42,15 @@ class Uploads:
             self.forget(name, person)
             return phase
         for alias in (self._alias(name, person), self._alias(name)):
+            earlier = [phase_id for phase_id in _targets(alias) if phase_id != phase.id]
             with replacing(alias) as partial:
-                partial.write_text(phase.id, encoding="utf-8")
+                partial.write_text("\n".join([phase.id, *earlier[:_EARLIER_KEPT]]), encoding="utf-8")
         return phase
+
+    def earlier(self, name: str, person: str) -> list[Phase]:
+        """What was uploaded under this name before its latest upload: many scans are called `5: t2_sag`."""
+        ids = _targets(self._alias(name, person))[1:] if self._aliases.exists() else []
+        return [self._catalogue.phase(phase_id) for phase_id in ids if self._studies.has_phase(phase_id)]
 
     def _find(self, name: str, image: Volume, checksum: str) -> Phase | None:
         """The phase that has these voxels in this place."""
@@ -61,14 +68,14 @@ class Uploads:
         """What a name means: the person's own upload, else the image with that id, else anyone's upload."""
         if not self._aliases.exists():
             return self._catalogue.locate(name)
-        own, anyones = (_target(self._alias(name, *owner)) for owner in ([person], []))
+        own, anyones = (_targets(self._alias(name, *owner)) for owner in ([person], []))
         if own and own_first:
-            return self._catalogue.locate(own)
+            return self._catalogue.locate(own[0])
         try:
             return self._catalogue.locate(name)
         except NotFoundError:
             if alias := own or anyones:
-                return self._catalogue.locate(alias)
+                return self._catalogue.locate(alias[0])
             raise
 
     def forget(self, name: str, person: str) -> None:
@@ -84,8 +91,9 @@ class Uploads:
         return hmac.new(self._studies.secret("aliases"), ascii(texts).encode(), "sha256").hexdigest()[:32]
 
 
-def _target(alias: Path) -> str | None:
+def _targets(alias: Path) -> list[str]:
+    """Ids, the latest first."""
     try:
-        return alias.read_text(encoding="utf-8", errors="replace") or "(lost)"
+        return alias.read_text(encoding="utf-8", errors="replace").splitlines() or ["(lost)"]
     except FileNotFoundError:
-        return None
+        return []

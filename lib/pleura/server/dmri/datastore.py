@@ -169,6 +169,7 @@ class StudiesDatastore(FolderDatastore):
             sent = SentLabel.read(file, phase.grid, params.names)
         except PleuraError as error:
             raise PleuraError(f"Nothing was saved. {error}") from error
+        annotation.check_upload(name, person, phase, sent.label)
         saved = {"image": phase.id, "label": phase.id}
         if tag == ORIGINAL:
             annotation.submissions.store_original(phase, sent.label, f"sent by {person}")
