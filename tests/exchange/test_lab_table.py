@@ -52,3 +52,14 @@ def test_the_table_can_say_which_subjects_are_one_person(tmp_path):
 def test_what_cannot_be_read_for_sure_is_refused(tmp_path, text, message):
     with pytest.raises(PleuraError, match=message):
         joined(tmp_path, text)
+
+
+def test_a_date_that_could_be_misread_is_named_and_orders_nothing(tmp_path):
+    lab = joined(tmp_path, "subject,date\nc1_v2,01/03/2024\nc1_v10,02/01/2024\n007,\n")
+    assert lab.visit_numbers()["c1_v2"] == 1
+    assert "'01/03/2024' of c1_v2 does not order" in lab.notes[0]
+
+
+def test_a_subject_that_is_named_like_its_person_keeps_its_own_row(tmp_path):
+    lab = joined(tmp_path, "subject,age\nc1,6\nc1_later,8\n", {"c1": "c1", "c1_later": "c1"})
+    assert [lab.of(subject).age_years for subject in ("c1", "c1_later")] == [6, 8]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from pleura.analysis.measures import Measures
+from pleura.analysis.measures import CUT, Measures
 from pleura.analysis.quantities import Quantity
+from pleura.imaging.organs import Organ
 
 
 class Reading(NamedTuple):
@@ -74,10 +75,10 @@ class Visit:
         return found
 
     def summary(self, column: str) -> str:
-        """Everything that one of its readings says in a column such as `flags`."""
-        return joined(
-            part for text in {getattr(r, column) for r in self.readings} for part in text.split("; ")
-        )
+        """All that its readings say in a column such as `flags`, but not that the view cuts the skin."""
+        texts = {(reading.organ, getattr(reading, column)) for reading in self.readings}
+        parts = {(organ, part) for organ, text in texts for part in text.split("; ")}
+        return joined(part for _, part in parts - {(Organ.SKIN.key, CUT)})
 
 
 def readings_of(measures: Measures) -> Iterator[Reading]:

@@ -51,7 +51,7 @@ class Facts:
 
     @property
     def group(self) -> str:
-        return self.cells.get("group", "")
+        return normalize("NFKC", self.cells.get("group", ""))
 
 
 class LabTable:
@@ -77,6 +77,11 @@ class LabTable:
             self._match(row)
         self.columns = [name for name in rows[0].cells if name and name not in KEY_COLUMNS] if rows else []
         self._facts = {subject: _facts(found) for subject, found in self._rows.items()}
+        if unread := [s for s, facts in self._facts.items() if _date_cell(facts) and not _date(facts)]:
+            self.notes.append(
+                f"The date {_date_cell(self.of(unread[0]))!r} of {unread[0]} does not order its visits. "
+                "Write dates with the year first, as 2024-03-01."
+            )
         if path and (lacking := [subject for subject in people if subject not in self._rows]):
             self.notes.append(f"{path.name} has no row for {', '.join(lacking)}.")
 
@@ -106,6 +111,8 @@ class LabTable:
     def _match(self, row: TableRow) -> None:
         key = next(filter(None, (row[column] for column in KEY_COLUMNS)), "")
         subjects = self._named.get(_folded(key), [])
+        if key in self.people and key in (row["subject"], row["subject_id"]):
+            subjects = [key]
         if row["visit"] and not (len(subjects) == 1 and _folded(subjects[0]) == _folded(key)):
             # Visits may be told apart by their names alone, as in c017_v1 and c017_v2.
             subjects = subjects or [s for s in self.people if _without_person(s, key) != s]
@@ -126,7 +133,7 @@ class LabTable:
 
 def number_in(text: str) -> float | None:
     """The number that a cell spells with a decimal point or comma; None for any other text."""
-    text = text.replace("\N{MINUS SIGN}", "-")
+    text = normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     return (
         float(text.replace(",", "."))
         if re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", text)
@@ -177,10 +184,13 @@ def _facts(rows: Iterable[TableRow]) -> Facts:
 
 def _date(facts: Facts) -> datetime | None:
     """Only one with its year first, which cannot be misread."""
-    for column in ("date", "visit_date", "scan_date"):
-        with suppress(ValueError):
-            return datetime.fromisoformat(facts.cells.get(column, "")).replace(tzinfo=None)
+    with suppress(ValueError):
+        return datetime.fromisoformat(_date_cell(facts).replace("/", "-")).replace(tzinfo=None)
     return None
+
+
+def _date_cell(facts: Facts) -> str:
+    return next(filter(None, map(facts.cells.get, ("date", "visit_date", "scan_date"))), "")
 
 
 def _without_person(subject: str, person: str) -> str:
