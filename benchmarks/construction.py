@@ -13,7 +13,7 @@ import numpy as np
 from pleura.analysis.measures import BOTH_LUNGS, LabelledPhase, measure
 from pleura.imaging.formats import write_phases
 from pleura.imaging.label import Label
-from pleura.imaging.organs import INNER_ORGANS, LUNGS
+from pleura.imaging.organs import INNER_ORGANS, LUNGS, ORGANS
 from pleura.imaging.volume import Volume
 from pleura.motion.construction.construct import construct
 from pleura.motion.construction.raw import RawSeries, read_raw
@@ -86,7 +86,7 @@ def _mixed(volumes: Sequence[Volume], choices: np.ndarray) -> Volume:
 
 
 def simulated() -> None:
-    from pleura.motion.propagation import propagate
+    from pleura.motion.whole_cycle import predict_cycle
     from pleura.segmentation.segmenter import Segmenter
     from pleura.simulation.phantom import breathing_child
 
@@ -113,12 +113,16 @@ def simulated() -> None:
         ends = [0, built.template.inspiration]
         truth = [Label(_mixed([label.flat for label in labels], chosen[:, phase])) for phase in ends]
         tidal = [_tidal_ml(truth)]
-        for seeds in ({0: truth[0]}, {}):
-            predictions = propagate(segmenter, built.phases, seeds, wanted=ends)
-            tidal.append(_tidal_ml([prediction.label for _, prediction in predictions]))
+        for traced in (LUNGS, ()):
+            # The other organs are marked absent, to spend no time on them.
+            seeds = {0: Label(truth[0].only(frozenset(traced)).flat, frozenset(ORGANS) - set(LUNGS))}
+            found = predict_cycle(segmenter, [built.phases[phase] for phase in ends], seeds)
+            tidal.append(_tidal_ml([prediction.label for prediction in found.phases]))
         cells = " | ".join(f"{100 * (value / true_ml - 1):+.1f}%" for value in tidal)
         error_mm = np.abs(DESCENTS_MM[chosen] - wanted).mean()
-        print(f"| {frames} frames, {period_s} s a breath | {error_mm:.2f} | {cells} |")
+        print(
+            f"| {frames} frames, {period_s} s a breath | {error_mm:.2f} | {cells} |", built.advice, flush=True
+        )
 
 
 def write_raw_scan(folder: Path) -> None:

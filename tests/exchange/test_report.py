@@ -182,6 +182,18 @@ def test_only_what_has_changed_is_measured_again(pleura):
     assert "no subject 'c'" in pleura(*REPORT, "--end-phases", "c=2,0", status=1)
 
 
+def test_several_processes_give_the_same_report(pleura, monkeypatch):
+    for name in "abc":
+        add_subject(name, [State.EDITED] * 2, [Trunk(), Trunk(ord(name) - 90)])
+    pleura(*REPORT)
+    alone = table()
+    shutil.rmtree("out")
+    monkeypatch.setattr("pleura.exchange.report._FEWEST_FOR_PROCESSES", 2)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    assert "1 failed:\n  b: Phases 0 and 5" in pleura(*REPORT, "--end-phases", "b=0,5", status=1)
+    assert table() == {key: row for key, row in alone.items() if key[0] != "b"}
+
+
 def test_a_table_of_the_first_release_keeps_its_rows(pleura):
     add_subject("a", [State.EDITED])
     Path("out").mkdir()

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 
 from pleura.analysis.cohort import FEWEST_CONTROLS, Change, ZScores, changes, z_scores
 from pleura.analysis.cohort_page import write_cohort_page
@@ -69,9 +70,9 @@ def write_report(
         ends = settings.end_phases.get(subject.id, facts.end_phases)
         reports[subject.id] = SubjectReport(studies, subject.id, folder, cycles.model, ends, facts.breath_s)
     own = {subject: report for subject, report in reports.items() if report.is_own()}
-    for subject, report in own.items():
-        if subject in records and not report.is_done(records[subject]):
-            report.forget(records.pop(subject))
+    for name, report in own.items():
+        if name in records and not report.is_done(records[name]):
+            report.forget(records.pop(name))
     left = [reports[s.id] for s in cycles.subjects if s.id not in own or s.id not in records]
     if cycles.model and not all(report.saves_masks for report in left):
         runner.note("The masks are not saved, because the output folder is inside the studies folder.")
@@ -123,11 +124,15 @@ def _measured(reports: Sequence[SubjectReport], runner: TaskRunner) -> list[Subj
     records = runner.map(next_record, reports, name=lambda report: report.subject_id)
     # To its very end, or it warns of unused results.
     next(outcomes, None)
+    if not alone:
+        # Kept processes would serve the next report with the studies folder as it is now.
+        get_reusable_executor(reuse=True).shutdown()
     return records
 
 
 def _visits(records: Mapping[str, SubjectRecord], lab: LabTable) -> list[Visit]:
-    numbers, visits, groups = lab.visit_numbers(), [], {}
+    numbers, visits = lab.visit_numbers(), []
+    groups: dict[str, str] = {}
     for subject, record in records.items():
         facts, place = lab.of(subject), (lab.people[subject], lab.visit_name(subject), numbers[subject])
         group = groups.setdefault(facts.group.casefold(), facts.group)
