@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 
 from live_server import wait_until
-from pleura.imaging.formats import write_volume
+from pleura.batch.prediction import BatchPrediction
+from pleura.batch.tasks import TaskRunner
+from pleura.imaging.formats import read_volume, write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.provenance import write_proposal
+from pleura.studies.store import Studies
+from pleura.training.versions import ModelVersions
 from toy_body import SAGITTAL, toy_image
 from toy_server import TRUTH, edited, same, toy_server
 
@@ -77,6 +81,16 @@ def test_a_proposal_saved_by_another_program_is_known_by_its_voxels(studies, cli
     client.run("loose")
     write_volume(edited().flat.canonical(), studies / "labels/final/loose.nrrd")
     assert states(client) == dict.fromkeys(ACCEPTED, "predicted") | {"liver": "edited"}
+
+
+def test_a_commands_result_is_known_after_it_has_lost_its_header(studies, client, tmp_path):
+    client.submit("loose")
+    output = tmp_path / "out"
+    batch = BatchPrediction(output, ModelVersions(Studies(studies)).pinned(), TaskRunner())
+    batch.segment([studies / "folder"])
+    write_volume(read_volume(output / "ph1.nii.gz"), studies / "labels/final/folder_ph1.nii.gz")
+    assert set(states(client, "folder").values()) == {"predicted"}
+    assert client.submit("folder_ph2").json()["states"] == ACCEPTED
 
 
 def test_reopening_a_review_makes_no_tracing_of_a_proposal(client):

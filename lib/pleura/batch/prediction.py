@@ -3,7 +3,7 @@
 A task is one phase. A process keeps its model and its latest cycle between tasks.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -15,6 +15,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label
+from pleura.imaging.organs import Organ
 from pleura.imaging.overlay import draw_overlay
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion.cycle import Cycle
@@ -25,7 +26,7 @@ from pleura.segmentation.segmenter import Segmenter
 from pleura.studies.cycle_check import check_cycle
 from pleura.studies.discovery import find_subjects
 from pleura.studies.folder import signature_of
-from pleura.studies.provenance import model_output_in, write_proposal
+from pleura.studies.provenance import log_beside_image, model_output_in, write_proposal
 from pleura.studies.results import ResultFolder, ResultSource, another_images_result
 from pleura.studies.seeds import Seed, find_seeds, read_seeds
 from pleura.studies.store import Studies
@@ -190,12 +191,17 @@ class _PhaseFiles:
     def task(self, work: Callable[[], list[SummaryRow]], *inputs: object) -> Task:
         return Task(self.phase.id, work, (*inputs, *self.marks, COLUMNS), self.paths)
 
-    def write(self, image: Volume, label: Callable[[Path], None], extra: Callable[[Path], None]) -> None:
-        source = ResultSource.of(self.phase.files, partial(checksum_of, image))
-        with self.results.writing(source, *self.paths):
-            for path, write in ((self.label, label), (self.extra, extra)):
-                if path:
-                    write(path)
+    def write(
+        self, image: Volume, label: Label, extra: Callable[[Path], None], given: Collection[Organ] = ()
+    ) -> None:
+        """`given` are the label's organs that a person drew."""
+        checksum = checksum_of(image)
+        with self.results.writing(ResultSource.of(self.phase.files, lambda: checksum), *self.paths):
+            if self.label:
+                log_beside_image(self.phase.files[0], checksum, label, given)
+                write_proposal(label, self.label, given)
+            if self.extra:
+                extra(self.extra)
 
 
 @dataclass(frozen=True)
@@ -212,9 +218,7 @@ class _SeededCycle:
 def _segment(model: PinnedModel, files: _PhaseFiles) -> list[SummaryRow]:
     image = files.phase.read()
     prediction = model.load(Segmenter.load).segment(image)
-    files.write(
-        image, partial(write_proposal, prediction.label), partial(draw_overlay, image, prediction.label)
-    )
+    files.write(image, prediction.label, partial(draw_overlay, image, prediction.label))
     return summary_rows(files.phase.id, prediction)
 
 
@@ -227,7 +231,7 @@ def _propagate(seeded: _SeededCycle, index: int, files: _PhaseFiles) -> list[Sum
         write_field(cycle.motion(index, seed), files.phase.grid, path)
 
     drawn = seeded.seeds[index].drawn if index in seeded.seeds else ()
-    files.write(cycle.image(index), partial(write_proposal, prediction.label, given=drawn), write_motion)
+    files.write(cycle.image(index), prediction.label, write_motion, drawn)
     return summary_rows(files.phase.id, prediction)
 
 

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 # Sub-folders that never hold a subject.
 RESERVED_FOLDERS = frozenset({"labels", "models", "reads"})
 
+_MARKER = "pleura.json"
+
 
 class NotFoundError(PleuraError):
     """No such subject, phase, version or job."""
@@ -36,7 +38,7 @@ class StudiesFolder:
         self.path = Path(path).resolve()
         if not self.path.is_dir():
             raise PleuraError(f"The studies folder {path} does not exist.")
-        self._marker = self.path / "pleura.json"
+        self._marker = self.path / _MARKER
         version = read_side_file(self._marker).get("format", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise PleuraError(
@@ -89,6 +91,11 @@ class StudiesFolder:
     @cached_property
     def _pseudonym_key(self) -> bytes:
         return self.secret("pseudonyms")
+
+
+def is_studies_folder(path: Path) -> bool:
+    """Whether Pleura has ever saved anything in this folder."""
+    return (path / _MARKER).is_file()
 
 
 def _is_missing_or_empty(path: Path) -> bool:

@@ -15,13 +15,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pleura.errors import is_full_disk
+from pleura.errors import PleuraError, is_full_disk
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import Organ, organ_named
 from pleura.imaging.segments import with_holes_filled
-from pleura.studies.folder import StudiesFolder
+from pleura.studies.folder import StudiesFolder, is_studies_folder
 from pleura.studies.states import MODEL_OUTPUT, State
 
 STATES_NOTE = "pleura_states"
@@ -67,6 +67,18 @@ def write_proposal(label: Label, path: Path, given: Iterable[Organ] = ()) -> Non
     """Write a model's result. Every organ but the `given` ones, which a person drew, counts as predicted."""
     marks = marks_of(label, set(label.traced).difference(given))
     write_label(label, path, notes=_notes((mark, State.PREDICTED) for mark in sorted(marks)))
+
+
+def log_beside_image(image: Path, checksum: str, label: Label, given: Iterable[Organ] = ()) -> None:
+    """If the image's file lies in a studies folder, log a model's result there too.
+
+    The result is then known even after a program that drops headers, such as Slicer, has saved it.
+    """
+    if folder := next(filter(is_studies_folder, image.absolute().parents), None):
+        # The result's own header still tells.
+        with suppress(OSError, PleuraError):
+            marks = marks_of(label, set(label.traced).difference(given))
+            ProposalLog(StudiesFolder(folder)).add(checksum, marks)
 
 
 def noted_marks(notes: Mapping[str, object]) -> dict[Mark, State]:
