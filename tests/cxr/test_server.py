@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from monailabel.client.client import MONAILabelClient, MONAILabelClientException
 from monailabel.interfaces.datastore import Datastore
 from monailabel.interfaces.tasks.infer_v2 import InferTask
 from monailabel.interfaces.tasks.train import TrainTask
@@ -55,6 +56,15 @@ def give(client, image, reader, read, **options):
     return client.put(
         "/cxr/read", params={"image": image, "client_id": reader}, json={"read": read}, **options
     )
+
+
+def test_monai_labels_client_gets_an_answer_or_a_sentence(client, tmp_path):
+    give(client, "a", "ann", "left")
+    stock = MONAILabelClient(str(client.base_url), str(tmp_path), "ann")
+    _, answer = stock.infer("bilateral_opacities", "a", {})
+    assert answer == client.post(INFER, params={"image": "a", "client_id": "ann"}).json()
+    with pytest.raises(MONAILabelClientException, match="no route GET /datastore/label"):
+        stock.download_label("a", "final")
 
 
 def test_answers_are_hidden_until_a_read_which_is_then_final(client, tmp_path):

@@ -1,11 +1,12 @@
 """MONAI Label's routes for tasks. Each hands its request to the app, which finds the task by name."""
 
 import json
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
+from fastapi import APIRouter, Form, Header, HTTPException, Response, UploadFile
 from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
 from urllib3 import encode_multipart_formdata
@@ -25,6 +26,8 @@ Body = dict[str, Any] | None
 
 # Only the server fills these in: a client must not name a file on it.
 _RESERVED = frozenset({"file", "label_file", "image_path", "session_id", "on_progress", "should_stop"})
+# Marks a request from `monailabel.client`, whose `infer` fails on any reply that holds no file.
+_CLIENT_BOUNDARY = "lImIt_of_THE_fIle"
 
 
 def task_request(params: Body, caller: Identity, client_id: str = "", **fields: Any) -> dict[str, Any]:
@@ -73,6 +76,7 @@ class TaskRoutes:
         params: Annotated[str, Form()] = "{}",
         file: UploadFile | None = None,
         label: UploadFile | None = None,
+        content_type: Annotated[str, Header(include_in_schema=False)] = "",
     ) -> Response:
         """Run a model. It never changes a stored label."""
         options = json_object(params)
@@ -89,18 +93,15 @@ class TaskRoutes:
             result = self._app.infer(request)
         details = jsonable_encoder(result["params"])
         if not result["file"]:
+            if output == "all" and _CLIENT_BOUNDARY in content_type:
+                return _multipart(details, f"{uuid.uuid4().hex}.json", json.dumps(details).encode())
             return JSONResponse(details)
         path = Path(result["file"])
         content = path.read_bytes()
         path.unlink()
         if output != "all":
             return file_reply(content, path.name) if output == "image" else JSONResponse(details)
-        fields: Any = {
-            "params": (None, json.dumps(details), "application/json"),
-            "image": (path.name, content),
-        }
-        body, kind = encode_multipart_formdata(fields)
-        return Response(body, media_type=kind)
+        return _multipart(details, path.name, content)
 
     def next_sample(self, caller: Caller, strategy: str, client_id: str = "", params: Body = None) -> Any:
         return self._app.next_sample(task_request(params, caller, client_id, strategy=strategy))
@@ -156,6 +157,12 @@ class TaskRoutes:
         for spelling in (path, f"{path}/"):
             self.router.get(spelling)(status)
             self.router.delete(spelling)(stop)
+
+
+def _multipart(details: object, name: str, content: bytes) -> Response:
+    fields: Any = {"params": (None, json.dumps(details), "application/json"), "image": (name, content)}
+    body, kind = encode_multipart_formdata(fields)
+    return Response(body, media_type=kind)
 
 
 def _started(work: BackgroundWork, request: dict[str, Any], wait: bool = False) -> dict[str, Any]:

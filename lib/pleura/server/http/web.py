@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pleura.concurrency import Activity
@@ -28,6 +29,7 @@ def web_app(app: "BaseApp") -> ASGIApp:
     for router in (*app.routers(), TaskRoutes(app).router, login_routes(app.users)):
         web.include_router(router)
     web.add_exception_handler(RequestValidationError, _invalid_request)
+    web.add_exception_handler(HTTPException, _refusal)
     web.add_middleware(_FailureReplies, app.requests)
     return Guard(web, app.users, app.settings.allow_hosts.split(","))
 
@@ -42,6 +44,14 @@ def explain(error: Exception) -> tuple[int, str]:
 async def _invalid_request(request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
     return JSONResponse({"detail": describe_invalid(error.errors())}, 422)
+
+
+async def _refusal(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, HTTPException)
+    detail = error.detail
+    if detail in ("Not Found", "Method Not Allowed"):
+        detail = f"This app has no route {request.method} {request.scope['path']}. See /openapi.json."
+    return JSONResponse({"detail": detail}, error.status_code, error.headers)
 
 
 class _FailureReplies:
