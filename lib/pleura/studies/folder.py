@@ -10,6 +10,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from filelock import BaseFileLock, FileLock
 
@@ -138,6 +139,11 @@ def signature_of(*files: Path | str) -> str:
 def natural_key(name: str) -> list[str | int]:
     """Sorts `ph2` before `ph10`, whatever the letter case."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name.casefold()))]
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only by letter case, outer spaces or the way a letter is encoded."""
+    return normalize("NFKC", name).strip().casefold()
 
 
 def check_name(name: str, what: str) -> str:

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from unicodedata import normalize
 
 from pleura.errors import PleuraError
 from pleura.imaging.formats import extension_of, stem_of
-from pleura.studies.folder import StudiesFolder, read_json
+from pleura.studies.folder import StudiesFolder, folded, read_json
 from pleura.studies.subjects import Subject
 
 PEOPLE_FILE = "people.json"
@@ -39,7 +38,7 @@ class People:
         if subject.patient_id:
             return self._folder.pseudonym(subject.patient_id)
         name = subject.visit_of or subject.id
-        return self._spellings.get(_folded(name), name)
+        return self._spellings.get(folded(name), name)
 
     def check(self) -> None:
         """Raise if a fault in the file could put one person on both sides of a split."""
@@ -57,18 +56,18 @@ class People:
         named = defaultdict(set)
         for subject in self._subjects if entries else ():
             for name in _names(subject):
-                named[_folded(name)].add(subject.id)
-        ids = {_folded(subject.id): {subject.id} for subject in self._subjects}
+                named[folded(name)].add(subject.id)
+        ids = {folded(subject.id): {subject.id} for subject in self._subjects}
         for key, value in entries.items():
             if value is None or not str(value).strip():
                 continue
             if not isinstance(value, str | int):
                 self._faults.append(f"{PEOPLE_FILE}: the code of {key!r} is not a text. Correct it.")
                 continue
-            code = self._spellings.setdefault(_folded(str(value)), str(value).strip())
-            name = _folded(stem_of(key.strip()) if extension_of(key.strip()) else key)
+            code = self._spellings.setdefault(folded(str(value)), str(value).strip())
+            name = folded(stem_of(key.strip()) if extension_of(key.strip()) else key)
             name = name.replace("\\", "/").strip("/").replace("/", "_")
-            matched = ids.get(_folded(key)) or ids.get(name) or named.get(name, set())
+            matched = ids.get(folded(key)) or ids.get(name) or named.get(name, set())
             if not matched:
                 self._unmatched[key] = code
             for subject_id in sorted(matched):
@@ -95,10 +94,6 @@ def _names(subject: Subject) -> Iterator[str]:
     yield from (phase.id for phase in subject.phases)
     if subject.visit_of:
         yield subject.visit_of
-
-
-def _folded(name: str) -> str:
-    return normalize("NFKC", name).strip().casefold()
 
 
 def _matches_nothing(key: str) -> str:

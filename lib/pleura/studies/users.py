@@ -6,7 +6,6 @@ import json
 import re
 import secrets
 import time
-import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import jwt
 
 from pleura.errors import PleuraError
-from pleura.studies.folder import NotFoundError, StudiesFolder, read_json, write_private
+from pleura.studies.folder import NotFoundError, StudiesFolder, folded, read_json, write_private
 
 MIN_PASSWORD_LENGTH = 8
 # The author of work by a client that has no login and gives no name.
@@ -52,7 +51,7 @@ class Users:
         record = {"role": role.value, "salt": salt, "scrypt": _hashed(password, salt)}
         with self._folder.lock("users"):
             records = read_json(self._path)
-            alike = [other for other in records if _folded(other) == _folded(name)]
+            alike = [other for other in records if folded(other) == folded(name)]
             if alike and name not in alike:
                 raise PleuraError(
                     f"There is a login {alike[0]} already, and names must differ by more than letter case."
@@ -91,10 +90,6 @@ class Users:
         if record := read_json(self._path).get(name):
             return record
         raise NotFoundError(f"There is no login {name!r}.")
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _hashed(password: str, salt: str) -> str:
