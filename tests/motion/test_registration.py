@@ -67,7 +67,7 @@ def test_phases_on_different_grids_are_matched_through_their_geometry():
 
 @pytest.mark.parametrize("fill", [0, np.nan])
 def test_a_blank_image_does_not_move(fill):
-    blank = Volume(np.full((2, 20, 20), fill, np.float32), np.diag([6.0, 2, 2, 1]))
+    blank = Volume(np.full((2, 30, 30), fill, np.float32), np.diag([6.0, 2, 2, 1]))
     assert not shifts(blank, blank, np.array([[0.0, 10, 10]])).any()
 
 

@@ -13,7 +13,8 @@ from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
 from pleura.motion.likeness import Likeness, likeness
-from pleura.motion.registration import LEVELS, pyramid_of, register
+from pleura.motion.registration import LEVELS, Pyramid, pyramid_of, register
+from pleura.segmentation.segmenter import check_extent
 
 # A phase and the seeds on either side of it, with one to spare.
 PHASES_KEPT = 4
@@ -34,10 +35,14 @@ class Cycle:
         self.motion = lru_cache(MOTIONS_KEPT)(self._motion)
         self.rough_motion = lru_cache(MOTIONS_KEPT)(self._rough_motion)
         self.likeness = lru_cache(MOTIONS_KEPT)(self._likeness)
-        self._pyramid = lru_cache(PHASES_KEPT)(lambda phase: pyramid_of(self.image(phase)))
+        self._pyramid = lru_cache(PHASES_KEPT)(self._build_pyramid)
 
     def grid(self, phase: int) -> Grid:
         return self.image(phase).grid.canonical()
+
+    def _build_pyramid(self, phase: int) -> Pyramid:
+        check_extent(self.grid(phase))
+        return pyramid_of(self.image(phase))
 
     def _motion(self, phase: int, other: int) -> Displacement:
         if phase == other:

@@ -18,7 +18,6 @@ from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
 from pleura.motion.regularisation import Regulariser
-from pleura.segmentation.segmenter import check_extent
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,6 @@ class Pyramid:
     """
 
     def __init__(self, image: Volume, voxel_sizes_mm: Iterable[float]) -> None:
-        check_extent(image.grid)
         image = image.canonical()
         self.grid = image.grid
         self.contrast: dict[float, Tensor] = {}
