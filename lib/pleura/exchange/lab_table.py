@@ -97,7 +97,7 @@ class LabTable:
         by_person = defaultdict(list)
         for subject, person in self.people.items():
             by_person[person].append(subject)
-        numbers = {}
+        numbers: dict[str, int] = {}
         for subjects in by_person.values():
             names = [self.visit_name(subject).casefold() for subject in subjects]
             facts = [self.of(subject) for subject in subjects]

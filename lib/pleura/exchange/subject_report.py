@@ -182,8 +182,10 @@ def _regional_rows(measures: Measures) -> Iterator[RegionalRow]:
     for lung, places in measures.regional.items():
         for place, (excursion, velocity) in places.items():
             moved = Reading.of(place, lung.key, None, excursion)
-            speed = (round(velocity.value, 3), round(velocity.margin, 3)) if velocity else (None, None)
-            yield lung.key, place, moved.value, moved.margin, *speed, moved.basis, moved.flags
+            speed, margin = (
+                (round(velocity.value, 3), round(velocity.margin, 3)) if velocity else (None, None)
+            )
+            yield lung.key, place, moved.value, moved.margin, speed, margin, moved.basis, moved.flags
 
 
 @cache

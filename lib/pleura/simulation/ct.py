@@ -5,7 +5,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from pleura.imaging.volume import Volume
@@ -23,7 +22,7 @@ BLOCKS_PER_CT = 16
 GAS_HU, FAT_HU, BONE_HU = -400, -35, 300
 
 
-def grey_level(hounsfield: ArrayLike) -> np.ndarray:
+def grey_level(hounsfield: np.ndarray | list[int]) -> np.ndarray:
     """From 0 to `GREY_LEVELS` - 1, with most levels spent on fat and soft tissue."""
     return np.interp(hounsfield, (-1000, -150, 250, 700), (0, 8, 56, GREY_LEVELS - 1))
 

@@ -72,9 +72,8 @@ def draw_patch(rng: np.random.Generator, case: Case) -> Patch:
     beside = (
         beside if 0 <= beside < grid.shape[axis] else np.clip(2 * index - beside, 0, grid.shape[axis] - 1)
     )
-    to_slice = _patch_to_slice(
-        rng, *(np.delete(values, axis) for values in (middle, grid.shape, grid.spacing)), step_mm
-    )
+    in_plane = np.delete([middle, grid.shape, grid.spacing], axis, axis=1)
+    to_slice = _patch_to_slice(rng, step_mm, *in_plane)
 
     def warped(plane: np.ndarray) -> np.ndarray:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -94,7 +93,7 @@ def draw_patch(rng: np.random.Generator, case: Case) -> Patch:
 
 
 def _patch_to_slice(
-    rng: np.random.Generator, middle: np.ndarray, shape: np.ndarray, spacing: np.ndarray, step_mm: float
+    rng: np.random.Generator, step_mm: float, middle: np.ndarray, shape: np.ndarray, spacing: np.ndarray
 ) -> np.ndarray:
     """OpenCV's matrix from a patch's column and row to the slice's. The patch stays mostly in the slice."""
     angle = np.radians(rng.normal(0, 7))

@@ -133,8 +133,8 @@ def with_corrected_slices(rng: np.random.Generator, sample: Sample, shown: torch
     planes = np.arange(CROP_SHAPE[axis]) + rng.integers(CROP_SHAPE[axis])
     thickness, lasso = rng.integers(1, 5), rng.random() < 0.3
     period = CROP_SHAPE[axis] if lasso else thickness * rng.integers(3, 9)
-    certain = np.expand_dims(planes % period < thickness, [other for other in range(3) if other != axis])
-    certain = torch.from_numpy(certain & (smooth_noise(rng, CROP_SHAPE, 24) > 0 if lasso else True))
+    slices = np.expand_dims(planes % period < thickness, [other for other in range(3) if other != axis])
+    certain = torch.from_numpy(slices & (smooth_noise(rng, CROP_SHAPE, 24) > 0 if lasso else True))
     return replace(
         sample, guide=guidance(shown).where(~certain, (1 + CLICK_STRENGTH) * guidance(truth.float()))
     )
