@@ -6,6 +6,7 @@ import httpx
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from typer.testing import CliRunner
 
 from live_server import in_thread, wait_until
@@ -13,7 +14,8 @@ from pleura.cli.main import app
 from pleura.errors import PleuraError
 from pleura.imaging.formats import write_phases
 from pleura.imaging.label_files import write_label
-from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
+from pleura.imaging.overlap import dice
 from pleura.networks.abcnet import PAPER_SIZE, ABCNet
 from pleura.networks.runtime import placed
 from pleura.segmentation.model import Model, PatchNetwork
@@ -21,12 +23,13 @@ from pleura.segmentation.segmenter import Segmenter
 from pleura.server.dmri.app import DmriApp
 from pleura.studies.states import State
 from pleura.studies.store import Studies
-from pleura.training import gate
+from pleura.training import edges, finetune, gate
 from pleura.training.cases import Case
 from pleura.training.examples import Example
 from pleura.training.loop import Budget, fit
 from pleura.training.paper import PatchLoss
 from pleura.training.retrain import retrain
+from pleura.training.run import Run
 from pleura.training.samples import deformed, draw_sample
 from pleura.training.versions import ModelVersions
 
@@ -113,6 +116,33 @@ def test_untraced_organs_and_held_out_slices_never_enter_the_loss(child):
     assert {sample.organ for sample in samples} == ABDOMEN
     assert all((sample.context < 0).all() for sample in samples)
     assert not any(draw_sample(rng, replace(case, unreadable=case.flat >= 0)).weights.any() for _ in range(3))
+
+
+class EdgeSteps(Run):
+    """A run of a fixed length, whatever the machine's speed, that trains the edge network alone."""
+
+    def stage(self, name, *given):
+        super().stage(name, *given, steps=50 * (name == "edges"))
+
+
+def test_retraining_learns_a_labs_way_of_tracing_and_keeps_the_lungs(segmenter, child, monkeypatch):
+    def traced_generously(phase):
+        image, label = child[phase]
+        masks = {organ: ndimage.binary_dilation(label.mask(organ), np.ones((5, 5, 1))) for organ in KIDNEYS}
+        return image, label.from_masks(masks, label.grid)
+
+    monkeypatch.setattr(edges, "PATCHES_PER_BATCH", 4)
+    monkeypatch.setattr(finetune, "REHEARSED_SHARE", 0)
+    monkeypatch.setattr(np.random, "default_rng", lambda seed=0: np.random.Generator(np.random.PCG64(seed)))
+    model = finetune.finetune(segmenter.model, [Example("a", lambda: traced_generously(0))], EdgeSteps(10))
+    image, traced = traced_generously(2)
+    before, after = (each.segment(image).label for each in (segmenter, Segmenter(model)))
+    for kidney in KIDNEYS:
+        assert (
+            dice(after.mask(kidney), traced.mask(kidney))
+            > dice(before.mask(kidney), traced.mask(kidney)) + 0.04
+        )
+    assert min(dice(after.mask(lung), before.mask(lung)) for lung in LUNGS) > 0.93
 
 
 def test_predictions_are_not_learnt_from(tmp_path, child):

@@ -24,7 +24,7 @@ THINNEST_SLICE_MM = 3.5
 MARGIN_MM = 14.0
 SLICES_PER_BATCH = 3
 # ABCNet sees across slices and the edge network does not, so ABCNet's logits keep a say.
-DRAFT_WEIGHT = 0.3
+DRAFT_WEIGHT = 0.5
 SUREST_DRAFT = 10.0
 
 
@@ -40,7 +40,7 @@ def pixel_mm(grid: Grid) -> float:
 
 def with_edges(network: EdgeNet, scan: Volume, drafts: Mapping[Organ, Outline]) -> dict[Organ, Outline]:
     """ABCNet's outlines redrawn. The skin is kept as it is, and an organ that vanishes is left out."""
-    outlines = {organ: draft for organ, draft in drafts.items() if organ is Organ.SKIN}
+    outlines = {organ: draft for organ, draft in drafts.items() if organ not in _CLASS}
     for organ, of_class in edge_logits(network, scan, drafts).items():
         draft = drafts[organ]
         logits = of_class + DRAFT_WEIGHT * draft.logits.clip(-SUREST_DRAFT, SUREST_DRAFT)

@@ -13,7 +13,7 @@ from pleura.training.simulated import Simulator
 
 STEPS_PER_SCAN = 150
 # A missed blunder costs more than a needless look, so the head aims at this quantile of the error.
-CAUTION = 0.6
+CAUTION = 0.75
 WEIGHT_PENALTY = 0.004
 
 

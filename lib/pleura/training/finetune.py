@@ -20,17 +20,18 @@ from pleura.training.slices import RecognitionLoss
 
 # The edge network learns a lab's way of tracing in far less time than ABCNet does.
 SHARES = {"dlr": 0.04, "abcnet": 0.36, "edges": 0.6}
-REHEARSED_SHARE = 0.2
+REHEARSED_SHARE = 0.35
 DLR_RATE = 3e-4
 ABCNET_RATE = 8e-4
 EDGE_RATE = 1.2e-3
-# For DL-R and ABCNet. Part of the way from the start, they fail less on scans unlike the lab's few.
+# Weights part of the way from the start keep what was learnt, and fail less on scans unlike the lab's few.
 KEPT_CHANGE = 0.7
 
 
 def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     """A model without an edge stage gets the shipped model's to start from."""
     edges = start.edges or Model.load(shipped_model("dmri")).edges
+    assert edges is not None
     model = copy.deepcopy(replace(start, patch_networks={}, edges=edges))
     rng = np.random.default_rng()
     real, simulator = real_cases(rng, examples, model.standard_median), Simulator(rng, model.standard_median)
@@ -38,7 +39,7 @@ def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     def rehearsing(simulated: NextCase) -> NextCase:
         return lambda: simulated() if rng.random() < REHEARSED_SHARE else real()
 
-    spans = dict(time_spans({name: share for name, share in SHARES.items() if name != "edges" or edges}))
+    spans = dict(time_spans(SHARES))
     scans = rehearsing(simulator.scans())
     optimisers = optimisers_for(model.dlr, DLR_RATE, pretrained=model.dlr.backbone)
     run.stage(
@@ -46,17 +47,13 @@ def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     )
     optimisers = optimisers_for(model.abcnet, ABCNET_RATE)
     run.stage("abcnet", spans["abcnet"], model.abcnet, DelineationLoss(model.abcnet, scans, rng), optimisers)
-    if model.edges:
-        network = model.edges.network
-        optimisers = optimisers_for(network, EDGE_RATE, pretrained=network.backbone)
-        run.stage(
-            "edges",
-            spans["edges"],
-            network,
-            EdgeLoss(network, rehearsing(simulator.slabs()), rng),
-            optimisers,
-        )
-    for tuned, first in ((model.dlr, start.dlr), (model.abcnet, start.abcnet)):
+    assert model.edges is not None
+    network = model.edges.network
+    optimisers = optimisers_for(network, EDGE_RATE, pretrained=network.backbone)
+    run.stage(
+        "edges", spans["edges"], network, EdgeLoss(network, rehearsing(simulator.slabs()), rng), optimisers
+    )
+    for tuned, first in ((model.dlr, start.dlr), (model.abcnet, start.abcnet), (network, edges.network)):
         for weight, before in zip(tuned.state_dict().values(), first.state_dict().values(), strict=True):
             if weight.is_floating_point():
                 weight.lerp_(before, 1 - KEPT_CHANGE)

@@ -38,6 +38,8 @@ from pleura.training.slices import RecognitionLoss
 # Each network's share of the time, in the order of training: the later ones learn from the earlier ones.
 SHARES = {"dlr": 0.1, "abcnet": 0.45, "clicks": 0.03, "edges": 0.37, "confidence": 0.05}
 RATES = {"dlr": 2e-3, "abcnet": 5e-3, "clicks": 6e-3, "edges": 3e-3, "confidence": 1e-2}
+# At its full rate a trained ABCNet would first lose much of what it knows.
+CONTINUED_ABCNET_RATE = 1.5e-3
 
 
 def pretrain(
@@ -67,19 +69,20 @@ def pretrain(
     rng = np.random.default_rng()
     simulator = Simulator(rng, model.standard_median, sources, textures)
     for name, span in time_spans({name: share for name, share in SHARES.items() if name in (only or SHARES)}):
-        _train(name, span, model, simulator, rng, run)
+        rate = CONTINUED_ABCNET_RATE if start and name == "abcnet" else RATES[name]
+        _train(name, span, rate, model, simulator, rng, run)
     ranks.from_leader(lambda: model.save(output))
 
 
 def _train(
     name: str,
     span: tuple[float, float],
+    rate: float,
     model: Model,
     simulator: Simulator,
     rng: np.random.Generator,
     run: Run,
 ) -> None:
-    rate = RATES[name]
     if name == "dlr":
         recognition = RecognitionLoss(model.dlr, model.windows, simulator.scans(), rng)
         run.stage(
