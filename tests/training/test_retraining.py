@@ -122,7 +122,7 @@ class EdgeSteps(Run):
     """A run of a fixed length, whatever the machine's speed, that trains the edge network alone."""
 
     def stage(self, name, *given):
-        super().stage(name, *given, steps=50 * (name == "edges"))
+        super().stage(name, *given, steps=90 * (name == "edges"))
 
 
 def test_retraining_learns_a_labs_way_of_tracing_and_keeps_the_lungs(segmenter, child, monkeypatch):
