@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from pleura.errors import PleuraError
 from pleura.motion.timing import BREATH_LIMITS_S
-from pleura.studies.folder import natural_key
+from pleura.studies.folder import folded, natural_key
 from pleura.table_reading import TableRow, column_key, read_table
 
 # The columns that may name a subject or a person; the first that a row fills is used.
@@ -205,4 +205,4 @@ def _is_visit(name: str, cell: str) -> bool:
 
 def _folded(name: str) -> str:
     """Spreadsheets drop the leading zeros of a code that is all digits."""
-    return re.sub(r"^0+(?=\d+$)", "", normalize("NFKC", name).strip().casefold())
+    return re.sub(r"^0+(?=\d+$)", "", folded(name))
