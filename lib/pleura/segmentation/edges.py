@@ -18,7 +18,7 @@ from pleura.segmentation.recognition import ORGANS_OF_CLASS
 
 EDGE_CLASSES = ORGANS_OF_CLASS[1:]
 _CLASS = {organ: index for index, organs in enumerate(EDGE_CLASSES) for organ in organs}
-# Finer pixels add time and no accuracy; coarser ones are interpolated.
+# Finer pixels are merged to save time, and coarser ones are interpolated.
 PIXEL_RANGE_MM = (1.35, 2.0)
 THINNEST_SLICE_MM = 3.5
 MARGIN_MM = 14.0
