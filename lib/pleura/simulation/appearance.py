@@ -118,7 +118,8 @@ class Appearance:
 def _varied(rng: np.random.Generator, signals: np.ndarray) -> np.ndarray:
     """With iron overload, dark marrow, and neighbours as bright as the organs beside them."""
     if rng.random() < IRON_OVERLOAD_CHANCE:
-        for organ in (Tissue.LIVER, Tissue.SPLEEN):
+        # Iron from transfusions darkens both organs, and inherited overload the liver alone.
+        for organ in (Tissue.LIVER, Tissue.SPLEEN)[: rng.integers(1, 3)]:
             signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.6))
     if rng.random() < 0.4:
         signals[[Tissue.MARROW, Tissue.CORTICAL_BONE]] *= rng.uniform(0.15, 0.8)
