@@ -1,6 +1,7 @@
+import pytest
 import torch
 
-from pleura.networks.abcnet import PAPER_SIZE, ABCNet
+from pleura.networks.abcnet import PAPER_SIZE, ABCNet, Convolution
 from pleura.networks.dlr import CLASSES, DLR, PIXEL_MM
 
 
@@ -17,3 +18,18 @@ def test_dlr_has_anchors_of_32_64_and_128_mm_on_slices_of_any_size():
     assert (anchors[:, 2] * PIXEL_MM).unique().tolist() == [32, 64, 128]
     assert scores.shape == (1, len(CLASSES), 9 * 13 + 5 * 7 + 3 * 4)
     assert (boxes[..., :2] < anchors[:, :2]).all() and (boxes[..., 2:] > anchors[:, :2]).all()
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_the_fast_convolution_gives_torch_s_values_and_gradients(kernel):
+    torch.manual_seed(0)
+    convolution = Convolution(4, 6, kernel, padding=kernel // 2)
+    features = torch.randn(1, 4, 5, 6, 7, requires_grad=True)
+    ours, theirs = convolution(features), torch.nn.Conv3d.forward(convolution, features)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(output.square().mean(), [features, convolution.weight])
+            for output in (ours, theirs)
+        )
+    )

@@ -30,9 +30,28 @@ PAPER_SIZE = ABCNetSize(
 )
 
 
+class Convolution(nn.Conv3d):
+    """`nn.Conv3d`, about twice as fast on a CPU.
+
+    For small batches and kernels torch picks a slow routine that also leaves the channels-last layout,
+    so that every later layer has to copy.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1, 1):
+            return functional.linear(features.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(
+                -1, 1
+            )
+        if not (features.is_cpu and torch.backends.mkldnn.is_available()) or torch.is_autocast_enabled("cpu"):
+            return super().forward(features)
+        return torch.ops.aten.mkldnn_convolution(
+            features, self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups
+        )
+
+
 class BasicConv(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
-        convolution = nn.Conv3d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        convolution = Convolution(inputs, outputs, kernel, padding=kernel // 2, bias=False)
         super().__init__(nn.BatchNorm3d(inputs), nn.ReLU(inplace=True), convolution)
 
 
@@ -71,7 +90,7 @@ class ABCNet(nn.Module):
         self.merge = nn.ModuleList(BasicConv(width, width, 3) for width in widths[:3])
         # Eight logits, one for each voxel of the 2x2x2 that a feature covers, and the context's classes.
         self.head = nn.Sequential(
-            nn.BatchNorm3d(widths[0]), nn.ReLU(inplace=True), nn.Conv3d(widths[0], 8 + CLASS_COUNT, 1)
+            nn.BatchNorm3d(widths[0]), nn.ReLU(inplace=True), Convolution(widths[0], 8 + CLASS_COUNT, 1)
         )
         for weight in self.wanted.parameters():
             nn.init.normal_(weight, std=0.1)
