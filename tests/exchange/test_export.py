@@ -8,7 +8,6 @@ import SimpleITK as sitk
 from pleura.imaging.formats import read_volume, write_phases
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
-from pleura.imaging.terminology import TERMS
 from pleura.imaging.volume import Volume
 from pleura.studies.states import State
 from pleura.studies.store import Studies
@@ -124,7 +123,7 @@ def test_slicer_reads_the_layered_segmentation(pleura):
         segment = node.GetSegmentation().GetNthSegment(organ - 1)
         assert segment.GetName() == organ.key
         np.testing.assert_allclose(segment.GetColor(), np.array(organ.colour) / 255, atol=1e-3)
-        assert all("^".join(term) in segment.GetTerminology() for term in TERMS[organ] if term)
+        assert all("^".join(term) in segment.GetTerminology() for term in organ.terms if term)
         layer = segment.GetRepresentation("Binary labelmap")
         expected = (
             LABEL.mask(organ) if organ is Organ.SKIN else np.where(LABEL.flat.array > 1, LABEL.flat.array, 0)

@@ -139,8 +139,8 @@ def test_people_and_format_version(studies, phase, tmp_path_factory):
     copy = Studies(shutil.copytree(studies.path, tmp_path_factory.mktemp("copy") / "studies"))
     assert (copy.person(subject), copy.current(copy.phase("scan")).number) == ("TIS-7", 1)
     assert copy.pseudonym("123") != studies.pseudonym("123") == Studies(studies.path).pseudonym("123")
-    (copy.path / "pleura.json").write_text('{"format": 2}')
-    with pytest.raises(PleuraError, match="format 2"):
+    (copy.path / "pleura.json").write_text('{"format": 3}')
+    with pytest.raises(PleuraError, match="format 3"):
         Studies(copy.path)
 
 

@@ -12,17 +12,30 @@ from pleura.segmentation.prediction import Prediction
 
 class PackedLabel:
     def __init__(self, label: Label) -> None:
-        self._grid, self._absent = label.grid, label.absent
+        self._grid, self._absent, self._out_of_view = label.grid, label.absent, label.out_of_view
         self._flat = zlib.compress(label.flat.array.astype(np.uint8, copy=False).tobytes(), 1)
-        self._unreadable = b"" if label.unreadable is None else zlib.compress(label.unreadable.tobytes(), 1)
-        self.size = len(self._flat) + len(self._unreadable)
+        self._unreadable = b"" if label.unreadable is None else _packed(label.unreadable)
+        self._own = {structure: _packed(mask) for structure, mask in label.own.items()}
+        self.size = sum(map(len, (self._flat, self._unreadable, *self._own.values())))
 
     def unpacked(self) -> Label:
-        def array(content: bytes, kind: type) -> np.ndarray:
-            return np.frombuffer(zlib.decompress(content), kind).reshape(self._grid.shape)
+        flat = np.frombuffer(zlib.decompress(self._flat), np.uint8).reshape(self._grid.shape)
 
-        unreadable = array(self._unreadable, bool) if self._unreadable else None
-        return Label(Volume(array(self._flat, np.uint8), self._grid.affine), self._absent, unreadable)
+        def mask(content: bytes) -> np.ndarray:
+            bits = np.frombuffer(zlib.decompress(content), np.uint8)
+            return np.unpackbits(bits, count=flat.size).view(bool).reshape(flat.shape)
+
+        return Label(
+            Volume(flat, self._grid.affine),
+            self._absent,
+            mask(self._unreadable) if self._unreadable else None,
+            {structure: mask(content) for structure, content in self._own.items()},
+            self._out_of_view,
+        )
+
+
+def _packed(mask: np.ndarray) -> bytes:
+    return zlib.compress(np.packbits(mask).tobytes(), 1)
 
 
 class PackedPrediction:

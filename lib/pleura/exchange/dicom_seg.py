@@ -21,7 +21,7 @@ from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.segments import UNREADABLE, absent_name
-from pleura.imaging.terminology import TERMS, UNREADABLE_TERMS, Term, Terms
+from pleura.imaging.terminology import UNREADABLE_TERMS, Term, Terms
 from pleura.imaging.volume import Grid
 
 _FIRST_SERIES_NUMBER = 900
@@ -44,7 +44,7 @@ def make_segmentation(
     segments = [(organ.key, organ, label.mask(organ)) for organ in label.traced]
     segments += [(absent_name(organ), organ, label.mask(organ)) for organ in sorted(label.absent)]
     descriptions = [
-        _description(number, name, TERMS[organ], organ in submitted, organ.colour)
+        _description(number, name, organ.terms, organ in submitted, organ.colour)
         for number, (name, organ, _) in enumerate(segments, 1)
     ]
     masks = [mask for _, _, mask in segments]

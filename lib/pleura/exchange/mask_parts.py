@@ -11,6 +11,7 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.imaging.organs import name_words
 from pleura.imaging.segments import Segment, is_background_or_scribble, known_name
+from pleura.imaging.structures import ONLY_ORGANS
 from pleura.imaging.terminology import SegmentCode
 
 IGNORE = "ignore"
@@ -112,7 +113,7 @@ def _picked_by(key: str, parts: Sequence[MaskPart]) -> list[MaskPart]:
 def _own_target(part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> str:
     if known := known_name(part.name):
         return known
-    if organ := part.code and part.code.organ:
+    if organ := part.code and ONLY_ORGANS.coded(part.code):
         # A segment that is renamed, say to "tumour", keeps its code, so another name leaves a doubt.
         words = name_words(re.sub(r"\d", " ", part.name))
         if words <= name_words(organ.key) | _EMPTY_WORDS:

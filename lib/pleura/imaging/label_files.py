@@ -284,6 +284,6 @@ def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: M
             "Extent": " ".join(f"0 {size - 1}" for size in flat.shape),
         }
         if organ := organ_named(name):
-            fields["Tags"] = slicer_tags(organ)
+            fields["Tags"] = slicer_tags(organ.terms)
         notes |= {f"Segment{number}_{key}": text for key, text in fields.items()}
     write_phases([label.flat.with_array(layer.astype(np.uint8)) for layer in layers], path, notes=notes)

@@ -2,6 +2,9 @@
 
 import re
 from enum import IntEnum
+from unicodedata import normalize
+
+from pleura.imaging.terminology import ANATOMY, KIDNEY, LEFT, LUNG, RIGHT, TISSUE, Term, Terms
 
 
 class Organ(IntEnum):
@@ -22,7 +25,15 @@ class Organ(IntEnum):
 
     @property
     def colour(self) -> tuple[int, int, int]:
-        return _COLOURS[self - 1]
+        return _LOOKS[self][0]
+
+    @property
+    def terms(self) -> Terms:
+        return _LOOKS[self][1]
+
+    @property
+    def is_sheet(self) -> bool:
+        return False
 
 
 ORGANS = tuple(Organ)
@@ -30,21 +41,21 @@ INNER_ORGANS = ORGANS[1:]
 LUNGS = (Organ.LEFT_LUNG, Organ.RIGHT_LUNG)
 KIDNEYS = (Organ.LEFT_KIDNEY, Organ.RIGHT_KIDNEY)
 
-_COLOURS = (
-    (240, 200, 160),
-    (86, 180, 233),
-    (0, 190, 140),
-    (240, 228, 66),
-    (230, 159, 0),
-    (225, 80, 60),
-    (204, 121, 200),
-)
+_LOOKS = {
+    Organ.SKIN: ((240, 200, 160), Terms(TISSUE, Term("SCT", "39937001", "Skin"))),
+    Organ.LEFT_LUNG: ((86, 180, 233), Terms(ANATOMY, LUNG, LEFT)),
+    Organ.RIGHT_LUNG: ((0, 190, 140), Terms(ANATOMY, LUNG, RIGHT)),
+    Organ.LEFT_KIDNEY: ((240, 228, 66), Terms(ANATOMY, KIDNEY, LEFT)),
+    Organ.RIGHT_KIDNEY: ((230, 159, 0), Terms(ANATOMY, KIDNEY, RIGHT)),
+    Organ.LIVER: ((225, 80, 60), Terms(ANATOMY, Term("SCT", "10200004", "Liver"))),
+    Organ.SPLEEN: ((204, 121, 200), Terms(ANATOMY, Term("SCT", "78961009", "Spleen"))),
+}
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
 
 
 def name_words(name: str) -> frozenset[str]:
     """The words of a segment's name, whatever their case, order and separators."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFKC", name)).lower()
     return frozenset(_SIDES.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
 
 

@@ -1,10 +1,8 @@
-"""The codes by which DICOM and 3D Slicer know our objects."""
+"""The codes by which DICOM and 3D Slicer know structures."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
-
-from pleura.imaging.organs import Organ
 
 
 class Term(NamedTuple):
@@ -19,49 +17,35 @@ class Terms(NamedTuple):
     side: Term | None = None
 
 
-_STRUCTURE = Term("SCT", "123037004", "Anatomical Structure")
-_LUNG, _KIDNEY = Term("SCT", "39607008", "Lung"), Term("SCT", "64033007", "Kidney")
-_LEFT, _RIGHT = Term("SCT", "7771000", "Left"), Term("SCT", "24028007", "Right")
-
-TERMS = {
-    Organ.SKIN: Terms(Term("SCT", "85756007", "Tissue"), Term("SCT", "39937001", "Skin")),
-    Organ.LEFT_LUNG: Terms(_STRUCTURE, _LUNG, _LEFT),
-    Organ.RIGHT_LUNG: Terms(_STRUCTURE, _LUNG, _RIGHT),
-    Organ.LEFT_KIDNEY: Terms(_STRUCTURE, _KIDNEY, _LEFT),
-    Organ.RIGHT_KIDNEY: Terms(_STRUCTURE, _KIDNEY, _RIGHT),
-    Organ.LIVER: Terms(_STRUCTURE, Term("SCT", "10200004", "Liver")),
-    Organ.SPLEEN: Terms(_STRUCTURE, Term("SCT", "78961009", "Spleen")),
-}
+ANATOMY, TISSUE = Term("SCT", "123037004", "Anatomical Structure"), Term("SCT", "85756007", "Tissue")
+LUNG, KIDNEY = Term("SCT", "39607008", "Lung"), Term("SCT", "64033007", "Kidney")
+LEFT, RIGHT = Term("SCT", "7771000", "Left"), Term("SCT", "24028007", "Right")
 UNREADABLE_TERMS = Terms(Term("SCT", "260787004", "Physical object"), Term("SCT", "47973001", "Artifact"))
 
 
 # SNOMED's older identifiers, which many segmentations still use.
 _FROM_SRT = {
     "T-01000": "39937001",
-    "T-28000": _LUNG.value,
-    "T-71000": _KIDNEY.value,
+    "T-28000": LUNG.value,
+    "T-71000": KIDNEY.value,
     "T-62000": "10200004",
     "T-C3000": "78961009",
-    "G-A100": _RIGHT.value,
-    "G-A101": _LEFT.value,
+    "G-A100": RIGHT.value,
+    "G-A101": LEFT.value,
 }
-_SIDES = {term.value: term.meaning.lower() for term in (_LEFT, _RIGHT)}
-_BY_TERMS = {
-    (terms.type.value, terms.side.meaning.lower() if terms.side else ""): organ
-    for organ, terms in TERMS.items()
-}
-# Codes that need no modifier: SNOMED CT's, and those of the Foundational Model of Anatomy in structure sets.
-_BY_CODE_ALONE = {
-    "SCT:44029006": Organ.LEFT_LUNG,
-    "SCT:3341006": Organ.RIGHT_LUNG,
-    "SCT:18639004": Organ.LEFT_KIDNEY,
-    "SCT:9846003": Organ.RIGHT_KIDNEY,
-    "FMA:7310": Organ.LEFT_LUNG,
-    "FMA:7309": Organ.RIGHT_LUNG,
-    "FMA:7205": Organ.LEFT_KIDNEY,
-    "FMA:7204": Organ.RIGHT_KIDNEY,
-    "FMA:7197": Organ.LIVER,
-    "FMA:7196": Organ.SPLEEN,
+_SIDES = {term.value: term.meaning.lower() for term in (LEFT, RIGHT)}
+# Codes that include the side: SNOMED CT's, and those of the Foundational Model of Anatomy in structure sets.
+_EQUIVALENTS = {
+    "SCT:44029006": (LUNG.value, "left"),
+    "SCT:3341006": (LUNG.value, "right"),
+    "SCT:18639004": (KIDNEY.value, "left"),
+    "SCT:9846003": (KIDNEY.value, "right"),
+    "FMA:7310": (LUNG.value, "left"),
+    "FMA:7309": (LUNG.value, "right"),
+    "FMA:7205": (KIDNEY.value, "left"),
+    "FMA:7204": (KIDNEY.value, "right"),
+    "FMA:7197": ("10200004", ""),
+    "FMA:7196": ("78961009", ""),
 }
 
 
@@ -90,11 +74,11 @@ class SegmentCode(NamedTuple):
             return None
         return cls.of(terms[2][0], terms[2][1], [term[1] for term in terms[3::3]])
 
-    @property
-    def organ(self) -> Organ | None:
+    def stands_for(self, terms: Terms) -> bool:
         scheme, value = self._current
-        by_terms = _BY_TERMS.get((value, self.side)) if scheme == "SCT" else None
-        return by_terms or _BY_CODE_ALONE.get(f"{scheme}:{value}")
+        same = _EQUIVALENTS.get(f"{scheme}:{value}")
+        ours = ("SCT", *same) if same else (scheme, value, self.side)
+        return ours == (terms.type.scheme, terms.type.value, terms.side.meaning.lower() if terms.side else "")
 
     def is_written_as(self, text: str) -> bool:
         """Whether a text such as `SCT:39607008:left` fits. It may leave out the scheme and the side."""
@@ -110,10 +94,10 @@ class SegmentCode(NamedTuple):
         return ("SCT", _FROM_SRT[self.value]) if self.value in _FROM_SRT else (self.scheme, self.value)
 
 
-def slicer_tags(organ: Organ) -> str:
+def slicer_tags(terms: Terms) -> str:
     """The value of a segment's `Tags` field in a `.seg.nrrd`."""
-    terms = "~".join("^".join(term or ("", "", "")) for term in TERMS[organ])
+    entry = "~".join("^".join(term or ("", "", "")) for term in terms)
     return (
-        f"TerminologyEntry:Segmentation category and type - 3D Slicer General Anatomy list~{terms}"
+        f"TerminologyEntry:Segmentation category and type - 3D Slicer General Anatomy list~{entry}"
         "~Anatomic codes - DICOM master list~^^~^^|"
     )

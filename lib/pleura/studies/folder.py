@@ -18,6 +18,8 @@ from pleura.errors import PleuraError
 from pleura.files import remove_abandoned_below, replacing, write_json
 
 FORMAT_VERSION = 1
+# A folder is in this format from its first own structure or mark of out of view, which Pleura 0.1 would drop.
+STRUCTURES_FORMAT = 2
 # Sub-folders that never hold a subject.
 RESERVED_FOLDERS = frozenset({"labels", "models", "reads"})
 
@@ -41,9 +43,10 @@ class StudiesFolder:
             raise PleuraError(f"The studies folder {path} does not exist.")
         self._marker = self.path / _MARKER
         version = read_side_file(self._marker).get("format", FORMAT_VERSION)
-        if version != FORMAT_VERSION:
+        if version not in (FORMAT_VERSION, STRUCTURES_FORMAT):
             raise PleuraError(
-                f"{path} is in studies format {version}; this Pleura reads format {FORMAT_VERSION}."
+                f"{path} is in studies format {version}; this Pleura reads format {FORMAT_VERSION} "
+                f"and {STRUCTURES_FORMAT}."
             )
         self.private = self.path / ".pleura"
         self._is_cleared = False
@@ -57,6 +60,11 @@ class StudiesFolder:
             write_json(self._marker, {"format": FORMAT_VERSION})
         (self.private / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.private / "locks" / f"{name}.lock", poll_interval=0.005)
+
+    def raise_format(self) -> None:
+        """Keep older releases from opening the folder, and so from dropping what they do not know."""
+        if (marker := read_side_file(self._marker)).get("format") != STRUCTURES_FORMAT:
+            write_json(self._marker, marker | {"format": STRUCTURES_FORMAT})
 
     def _remove_partial_files(self) -> None:
         """What killed processes left, also where nothing will be written again."""

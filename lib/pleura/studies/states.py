@@ -1,15 +1,17 @@
-"""What is known about one organ in one phase, and what may be done with it."""
+"""What is known about one structure in one phase, and what may be done with it."""
 
 from collections.abc import Mapping
 from enum import StrEnum
 
-from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.label import AnyStructure, Label
+from pleura.imaging.organs import ORGANS
+from pleura.imaging.structures import Structure
 
 
 class State(StrEnum):
     UNTRACED = "untraced"
     ABSENT = "absent"
+    OUT_OF_VIEW = "out_of_view"
     PREDICTED = "predicted"
     UNSEEN = "unseen"  # accepted in bulk, without being shown
     ACCEPTED = "accepted"  # looked at and left unchanged
@@ -18,24 +20,34 @@ class State(StrEnum):
 
 
 # A person vouches for these: they seed propagation, count as done, are trained on and are exported.
-CHECKED = frozenset({State.ABSENT, State.ACCEPTED, State.EDITED, State.REVIEWED})
+CHECKED = frozenset({State.ABSENT, State.OUT_OF_VIEW, State.ACCEPTED, State.EDITED, State.REVIEWED})
 # A model must not be scored against its own output.
 SCORABLE = frozenset({State.EDITED, State.REVIEWED})
 # The voxels are as a model gave them.
 MODEL_OUTPUT = frozenset({State.PREDICTED, State.UNSEEN, State.ACCEPTED})
 
 
-def states_of(label: Label, traced: State | Mapping[Organ, State]) -> dict[Organ, State]:
-    """Every organ's state, given that of the traced ones; the label itself says which are absent."""
-    states = dict.fromkeys(Organ, State.UNTRACED) | dict.fromkeys(label.absent, State.ABSENT)
-    return states | {organ: traced if isinstance(traced, State) else traced[organ] for organ in label.traced}
+class States(dict[Structure, State]):
+    """States by structure. One that is not listed is untraced, since structures can be added at any time."""
+
+    def __missing__(self, structure: Structure) -> State:
+        return State.UNTRACED
 
 
-def organs_in(states: Mapping[Organ, State], wanted: frozenset[State]) -> frozenset[Organ]:
-    return frozenset(organ for organ, state in states.items() if state in wanted)
+def states_of(label: Label, traced: State | Mapping[AnyStructure, State]) -> States:
+    """The states of all organs and of the label's own structures, given those of the traced ones."""
+    given = dict.fromkeys(label.traced, traced) if isinstance(traced, State) else States(traced.items())
+    states = States.fromkeys((*ORGANS, *sorted(label.known)), State.UNTRACED)
+    states |= dict.fromkeys(label.absent, State.ABSENT) | dict.fromkeys(label.out_of_view, State.OUT_OF_VIEW)
+    return States(states | {structure: given[structure] for structure in label.traced})
 
 
-def summarise(states: Mapping[Organ, State]) -> str:
+def organs_in(states: Mapping[Structure, State], wanted: frozenset[State]) -> frozenset[Structure]:
+    """The structures that are in one of these states."""
+    return frozenset(structure for structure, state in states.items() if state in wanted)
+
+
+def summarise(states: Mapping[Structure, State]) -> str:
     """Such as `edited: liver; accepted: skin, spleen`."""
-    groups = {state: [organ.key for organ in Organ if states[organ] is state] for state in reversed(State)}
-    return "; ".join(f"{state}: {', '.join(organs)}" for state, organs in groups.items() if organs)
+    groups = {state: [one.key for one in sorted(states) if states[one] is state] for state in reversed(State)}
+    return "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items() if names)

@@ -15,6 +15,7 @@ from pleura.files import write_json
 from pleura.imaging.formats import extension_of, write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import StructureTable
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import Finder
 from pleura.studies.folder import ConflictError, NotFoundError, StudiesFolder, check_name, read_json
@@ -34,6 +35,7 @@ from pleura.studies.orphans import OrphanedLabels
 from pleura.studies.people import PEOPLE_FILE, People
 from pleura.studies.provenance import ProposalLog, fingerprints
 from pleura.studies.states import CHECKED, State, organs_in, states_of
+from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Phase, Subject, checksum_of
 
 _IMAGE_CACHE_BYTES = 400_000_000
@@ -91,6 +93,11 @@ class Studies(StudiesFolder):
             self._subjects = {subject.id: subject for subject in subjects}
             self._phases = {phase.id: (subject, phase) for subject in subjects for phase in subject.phases}
             self.subjects, self.problems = subjects, problems + self._unmigrated
+
+    @property
+    def structures(self) -> StructureTable:
+        """The seven organs and the lab's own structures, as they are now."""
+        return read_structures(self.path)
 
     def subject(self, subject_id: str) -> Subject:
         if subject := self._subjects.get(subject_id):
