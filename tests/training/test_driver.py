@@ -40,7 +40,7 @@ class Trainer:
         def judge(served, candidate, run):
             self.judged = True
             run.pause()
-            return Verdict(True, "Better.")
+            return Verdict(True, "Better."), candidate
 
         def count(progress):
             self.steps += 1

@@ -104,14 +104,14 @@ def _judge(
     served: Path,
     candidate: Classifier,
     run: Run,
-) -> Verdict:
+) -> tuple[Verdict, Classifier]:
     before, after = _auroc(Classifier.load(served), held_out), _auroc(candidate, held_out)
     outcome = "The new model is served" if is_gain(before, after) else "The current model stays"
     reason = f"{outcome}: AUROC on {len(held_out)} held-out films went from {before:.3f} to {after:.3f}."
     if problems:
         reason += f" There were {len(problems)} problems; the first: {problems[0]}"
     data = {"training_films": trained, "validation_films": len(held_out)}
-    return Verdict(is_gain(before, after), reason, None, {"auroc": after}, {"auroc": before}, data)
+    return Verdict(is_gain(before, after), reason, None, {"auroc": after}, {"auroc": before}, data), candidate
 
 
 def _auroc(classifier: Classifier, cases: Sequence[FilmCase]) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import INNER_ORGANS, KIDNEYS, LUNGS, Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 from pleura.segmentation.recognition import SliceBoxes, merge
 
@@ -20,7 +21,7 @@ UPSIDE_DOWN = "The lungs lie below the abdomen: check the orientation in the hea
 BACK_TO_FRONT = "The kidneys lie at the front: check the orientation in the header."
 # From a small infant to a very large adult.
 TRUNK_DEPTH_MM = (75, 450)
-VOLUME_ML = {
+VOLUME_ML: dict[Structure, tuple[int, int]] = {
     **dict.fromkeys(LUNGS, (45, 5500)),
     **dict.fromkeys(KIDNEYS, (10, 600)),
     Organ.LIVER: (100, 5000),
@@ -37,7 +38,7 @@ def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[Sli
     """Why no organ of this scan is to be trusted. `found` are DL-R's boxes by class, if it ran."""
     if _has_ct_values(image.array):
         return (CT,)
-    boxes = {organ: box for organ in label.traced if (box := Box.around(label.mask(organ)))}
+    boxes = {organ: box for organ in label.traced_organs if (box := Box.around(label.mask(organ)))}
     if found and (merge(found[0]) is None or Organ.SKIN not in boxes or len(boxes) < 2):
         return (NO_TRUNK,)
     problems = [
@@ -49,15 +50,15 @@ def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[Sli
     return tuple(filter(None, problems))
 
 
-def mostly_doubtful(confidence: Mapping[Organ, float]) -> tuple[str, ...]:
+def mostly_doubtful(confidence: Mapping[Structure, float]) -> tuple[str, ...]:
     """Where most organs fail, one that looks right is probably so by chance."""
     inner = [value for organ, value in confidence.items() if organ in INNER_ORGANS]
     return (DOUBTFUL,) if len(inner) >= 3 and np.median(inner) < DOUBTFUL_BELOW else ()
 
 
-def organ_problems(organ: Organ, label: Label) -> tuple[str, ...]:
+def organ_problems(organ: Structure, label: Label) -> tuple[str, ...]:
     """Whether an organ is too large for any person or, if wholly in view, too small."""
-    if organ not in INNER_ORGANS or (box := Box.around(mask := label.mask(organ))) is None:
+    if organ not in VOLUME_ML or (box := Box.around(mask := label.mask(organ))) is None:
         return ()
     volume_ml, (least, most) = np.count_nonzero(mask) * label.grid.voxel_ml, VOLUME_ML[organ]
     whole = (box.lower > 0).all() and (box.upper < label.grid.shape).all()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pleura.errors import PleuraError
 from pleura.files import shipped_model
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Grid, Volume
 from pleura.segmentation.assembly import assemble
 from pleura.segmentation.confidence import expected_dice, signs_of_error
@@ -66,32 +67,50 @@ class Segmenter:
         """The model in `folder`, or the shipped one."""
         return cls(Model.load(folder or shipped_model("dmri")))
 
+    @property
+    def proposable(self) -> frozenset[Structure]:
+        """The structures that `segment` can propose."""
+        return frozenset((*ORGANS, *self.model.structures))
+
     def segment(
-        self, image: Volume, *, organs: Collection[Organ] = ORGANS, boxes: Mapping[Organ, Box] | None = None
+        self,
+        image: Volume,
+        *,
+        organs: Collection[Structure] | None = None,
+        boxes: Mapping[Organ, Box] | None = None,
     ) -> Prediction:
-        """Segment one phase. `boxes`, on the image's canonical grid, replace DL-R's for their organs."""
+        """Segment one phase: those of `organs` that are `proposable`, by default all that it has learnt.
+
+        `boxes`, on the image's canonical grid, replace DL-R's for their organs.
+        """
         scan, given = self.prepare(image), dict(boxes or {})
+        wanted = (*ORGANS, *self.model.structures) if organs is None else tuple(organs)
+        learnt = {own: self.model.structures[own] for own in wanted if own in self.model.structures}
         # The skin's upper and lower ends follow from the other organs.
-        needed = ORGANS if Organ.SKIN in organs else organs
-        recognised = self._recognise(scan) if any(organ not in given for organ in needed) else _Recognition()
+        needed = ORGANS if Organ.SKIN in wanted else tuple(organ for organ in ORGANS if organ in wanted)
+        recognised = self._recognise(scan) if learnt or set(needed) - set(given) else _Recognition()
         used = {organ: box for organ, box in (recognised.boxes | given).items() if organ in needed}
         outlines = self._delineate(scan, used, {}, recognised.context)
         label = assemble(outlines, scan.grid)
-        confidence = {organ: self._confidence(scan, organ, outlines[organ], used) for organ in label.traced}
+        confidence: dict[Structure, float] = {
+            organ: self._confidence(scan, organ, outlines[organ], used) for organ in label.traced_organs
+        }
         problems = scan_problems(
             image, scan, label, recognised.by_class if needed is ORGANS else ()
         ) or mostly_doubtful(confidence)
-        if len(organs) < len(needed):
-            label = label.only(frozenset(organs))
-        flags = {
-            organ: found for organ in label.traced if (found := problems or organ_problems(organ, label))
-        }
-        confidence = {
-            organ: min(confidence[organ], FLAGGED_CONFIDENCE if organ in flags else 1)
-            for organ in label.traced
-        }
+        found: dict[Structure, Box] = {organ: used[organ] for organ in label.traced_organs}
+        for own, one in learnt.items():
+            if outline := one.outline(scan, recognised.boxes | given):
+                label = replace(label, own={**label.own, own: outline.mask(scan.grid.shape)})
+                found[own], confidence[own] = outline.box, outline.confidence
+        if not set(label.traced) <= set(wanted):
+            label = label.only(wanted)
+        flags = {one: why for one in label.traced if (why := problems or organ_problems(one, label))}
         return Prediction(
-            label.on(image.grid), {organ: used[organ] for organ in label.traced}, confidence, flags
+            label.on(image.grid),
+            {one: found[one] for one in label.traced},
+            {one: min(confidence[one], FLAGGED_CONFIDENCE if one in flags else 1) for one in label.traced},
+            flags,
         )
 
     def prepare(self, image: Volume) -> Volume:

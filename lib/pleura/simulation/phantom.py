@@ -3,7 +3,7 @@
 Their texture is fixed to the body, so that it moves with the breath. No model is trained on them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch.nn import functional
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.skin import trimmed_to_skin_levels
+from pleura.imaging.structures import OwnStructure
 from pleura.imaging.volume import Grid, Volume
 from pleura.simulation.body import Body, build_body
 from pleura.simulation.canvas import LOWER_MM, UPPER_MM
@@ -48,11 +49,13 @@ def breathing_child(
     curved_spine: bool = False,
     excursion_mm: float | None = None,
     depths_mm: Iterable[float] | None = None,
+    own: Mapping[OwnStructure, Tissue] | None = None,
 ) -> list[tuple[Volume, Label]]:
     """One breathing cycle from end-expiration, as bSSFP images with their true labels.
 
     The axes run as in a scanner's sagittal stack: to the back, to the feet, and through the slices.
     `depths_mm`, the diaphragm's descent in each image, replaces `phases` and `excursion_mm`.
+    `own` adds structures to the labels, each made of one tissue.
     """
     rng = np.random.default_rng(seed)
     body = build_body(rng, voxel_mm=max(2.5, 1.5 * spacing[0]))
@@ -76,9 +79,10 @@ def breathing_child(
     for depth_mm in depths_mm:
         points = _inhaled(at_rest, body, float(depth_mm / scale[2]))
         signal = stack.thickened(_sampled(painted, points, "bilinear")).abs().numpy()
-        flat = LABEL_OF_TISSUE[_sampled(body.tissues, stack.thickened(points), "nearest").byte().numpy()]
+        tissues = _sampled(body.tissues, stack.thickened(points), "nearest").byte().numpy()
         image = (SIGNAL_SCALE * np.abs(signal + complex_noise(rng, signal.shape, NOISE))).astype(np.int16)
-        label = Label(trimmed_to_skin_levels(Volume(flat, stack.grid.affine)))
+        flat = trimmed_to_skin_levels(Volume(LABEL_OF_TISSUE[tissues], stack.grid.affine))
+        label = Label(flat, own={structure: tissues == tissue for structure, tissue in (own or {}).items()})
         cycle.append((Volume(image, stack.grid.affine).on(grid), label.on(grid)))
     return cycle
 

@@ -1,7 +1,7 @@
 """A scan and its label, as training reads them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
@@ -10,6 +10,7 @@ from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.imaging.skin import skin_levels
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Volume
 from pleura.segmentation.standardisation import standardise
 
@@ -25,6 +26,7 @@ class Case:
     unreadable: np.ndarray | None
     # Whether every voxel's label is known, the body beyond the skin's levels included.
     complete: bool
+    own: Mapping[OwnStructure, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, image: Volume, label: Label, standard_median: float, *, complete: bool = False) -> "Case":
@@ -46,13 +48,15 @@ class Case:
             shift = np.array([0, 0, levels.start])
             boxes[Organ.SKIN] = Box(body.lower + shift, body.upper + shift)
         known = (
-            ORGANS if complete else tuple(organ for organ in Organ if organ in boxes or organ in label.absent)
+            ORGANS if complete else tuple(organ for organ in Organ if organ in boxes or organ in label.marked)
         )
         scan = image.with_array(standardise(image.array, standard_median))
-        return cls(scan, label.flat.array, known, boxes, label.unreadable, complete)
+        return cls(scan, label.flat.array, known, boxes, label.unreadable, complete, label.own)
 
-    def mask(self, organ: Organ) -> np.ndarray:
-        return self.flat > 0 if organ is Organ.SKIN else self.flat == organ.value
+    def mask(self, structure: Structure) -> np.ndarray:
+        if isinstance(structure, OwnStructure):
+            return self.own[structure] if structure in self.own else np.zeros(self.flat.shape, bool)
+        return self.flat > 0 if structure is Organ.SKIN else self.flat == structure.value
 
 
 NextCase = Callable[[], Case]

@@ -37,13 +37,14 @@ class Plan(Generic[Candidate]):
 
     `recipe` names the folder of checkpoints. `labels` maps the checksum of each training image to a text
     that changes when its label does. `train(start, run)` and `judge(served, candidate, run)` are given a
-    model's folder, and may raise `Stopped`. `inherited` has the checksums that the served model learnt from.
+    model's folder, and may raise `Stopped`; `judge` also returns what to store, which may be part of the
+    candidate. `inherited` has the checksums that the served model learnt from.
     """
 
     recipe: str
     labels: Mapping[str, str]
     train: Callable[[Path, Run], Candidate]
-    judge: Callable[[Path, Candidate, Run], Verdict]
+    judge: Callable[[Path, Candidate, Run], tuple[Verdict, Candidate]]
     inherited: Collection[str] = ()
 
 
@@ -85,7 +86,7 @@ def run_retraining(
             try:
                 run.pause()
                 # The served model may have been rolled back meanwhile.
-                verdict = plan.judge(versions.folder(), candidate, run)
+                verdict, candidate = plan.judge(versions.folder(), candidate, run)
             except Stopped:
                 return _STOPPED
             data, trained_on = {**verdict.data, "from_version": base}, sorted({*plan.labels, *plan.inherited})

@@ -1,15 +1,17 @@
 """Labelled phases to train on or to score, read only when needed."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
 from pleura.imaging.label import Label
+from pleura.imaging.organs import ORGANS
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
-from pleura.studies.states import State
+from pleura.studies.states import State, organs_in
 from pleura.studies.store import StoredLabel, Studies
 from pleura.studies.subjects import Phase
 from pleura.training.cases import Case, NextCase
@@ -23,25 +25,45 @@ SLABS_PER_PERIOD = 5
 
 @dataclass(frozen=True)
 class Example:
+    """Its label traces the structures in `traced`, and says that those in `marked` have no voxels."""
+
     id: str
     read: Callable[[], tuple[Volume, Label]]
+    traced: frozenset[Structure] = frozenset(ORGANS)
+    marked: frozenset[Structure] = frozenset()
 
     @classmethod
     def stored(
         cls, studies: Studies, phase: Phase, stored: StoredLabel, states: frozenset[State]
     ) -> "Example":
         """This version of the label, whatever is saved later, with only the organs in `states`."""
-        return cls(phase.id, partial(_read_version, studies, phase, stored.version.number, states))
+        read = partial(_read_version, studies, phase, stored.version.number, states)
+        kept, marked = organs_in(stored.states, states), stored.label.marked
+        return cls(phase.id, read, kept - marked, kept & marked)
+
+    def only(self, structures: frozenset[Structure]) -> "Example":
+        read = partial(_read_only, self, structures)
+        return Example(self.id, read, self.traced & structures, self.marked & structures)
 
     def in_slabs(self, *, held_out: bool) -> "Example":
         """With only the held-out slabs readable, or only the rest."""
-        return Example(self.id, partial(_read_slabs, self, held_out))
+        return replace(self, read=partial(_read_slabs, self, held_out))
 
 
 def _read_version(
     studies: Studies, phase: Phase, number: int, states: frozenset[State]
 ) -> tuple[Volume, Label]:
     return studies.image(phase), studies.read_checked(phase, number, states)
+
+
+def with_structures(examples: Iterable[Example], structures: frozenset[Structure]) -> list[Example]:
+    """The examples that tell of any of these structures, with the other structures left out."""
+    return [one.only(structures) for one in examples if (one.traced | one.marked) & structures]
+
+
+def _read_only(example: Example, structures: frozenset[Structure]) -> tuple[Volume, Label]:
+    image, label = example.read()
+    return image, label.only(structures)
 
 
 def _read_slabs(example: Example, held_out: bool) -> tuple[Volume, Label]:

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from pleura.files import shipped_model
+from pleura.imaging.organs import ORGANS
 from pleura.segmentation.model import Model
 from pleura.training.cases import NextCase
 from pleura.training.edges import EdgeLoss
-from pleura.training.examples import Example, real_cases
+from pleura.training.examples import Example, real_cases, with_structures
 from pleura.training.loop import time_spans
 from pleura.training.optimisers import optimisers_for
 from pleura.training.outlines import DelineationLoss
@@ -33,7 +34,7 @@ def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     edges = start.edges or Model.load(shipped_model("dmri")).edges
     assert edges is not None
     model = copy.deepcopy(replace(start, patch_networks={}, edges=edges))
-    rng = np.random.default_rng()
+    rng, examples = np.random.default_rng(), with_structures(examples, frozenset(ORGANS))
     real, simulator = real_cases(rng, examples, model.standard_median), Simulator(rng, model.standard_median)
 
     def rehearsing(simulated: NextCase) -> NextCase:

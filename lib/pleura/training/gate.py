@@ -9,6 +9,7 @@ from pleura.analysis.metrics import readable_masks
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.overlap import dice
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Volume
 from pleura.segmentation.segmenter import Segmenter
 from pleura.simulation.phantom import breathing_child
@@ -20,10 +21,12 @@ CLEARLY_WORSE = 0.02
 # Simulated scans are unlike the lab's, so a model that fits the lab's better may lose a little more there.
 CLEARLY_WORSE_SIMULATED = 0.04
 LEAST_AGREEMENT = 0.85
+# A worse draft takes longer to correct than to draw.
+LEAST_USEFUL_DICE = 0.5
 SIMULATED_SEEDS = (9001, 9002, 9003)
 IMAGES_FOR_AGREEMENT = 6
 
-Scores = dict[Organ, float]
+Scores = dict[Structure, float]
 
 
 def judge(
@@ -44,15 +47,39 @@ def judge(
     return Verdict(not objection, reason, scores=_named(after), previous_scores=_named(before))
 
 
+def judge_structure(
+    old: Segmenter,
+    new: Segmenter,
+    structure: OwnStructure,
+    validation: Sequence[Example],
+    pause: Callable[[], None],
+) -> Verdict:
+    """Whether the new network of one own structure, which alone `validation` traces, may be served."""
+    before, after = _mean_dice((old, new), (example.read() for example in validation), pause)
+    if structure not in after:
+        return Verdict(False, f"The {structure.key} is not learnt: it lies in none of the validation slices.")
+    change = f"validation Dice went from {before[structure]:.3f} to {after[structure]:.3f}"
+    if after[structure] < LEAST_USEFUL_DICE:
+        served, outcome = False, f"is not served, since a draft needs {LEAST_USEFUL_DICE}"
+    elif served := is_gain(before[structure], after[structure]):
+        outcome = "is served"
+    else:
+        outcome = f"is not served, since it must gain {LEAST_GAIN}"
+    reason = f"The new network for the {structure.key} {outcome}: {change}."
+    return Verdict(served, reason, scores=_named(after), previous_scores=_named(before))
+
+
 def _mean_dice(
     segmenters: Sequence[Segmenter], truths: Iterable[tuple[Volume, Label]], pause: Callable[[], None]
 ) -> list[Scores]:
-    found: list[dict[Organ, list[float]]] = [defaultdict(list) for _ in segmenters]
+    found: list[dict[Structure, list[float]]] = [defaultdict(list) for _ in segmenters]
     for image, truth in truths:
+        # Dice says little of a sheet, and no network learns one.
+        solid = [structure for structure in truth.traced if not structure.is_sheet]
         for segmenter, values in zip(segmenters, found, strict=True):
             pause()
-            label = segmenter.segment(image, organs=truth.traced).label.on(truth.grid)
-            for organ in truth.traced:
+            label = segmenter.segment(image, organs=solid).label.on(truth.grid)
+            for organ in solid:
                 masks = readable_masks(truth, label, organ)
                 if masks[0].any():
                     values[organ].append(dice(*masks))
@@ -95,5 +122,5 @@ def _disagreement(
     )
 
 
-def _named(scores: Mapping[Organ, float]) -> dict[str, float]:
+def _named(scores: Mapping[Structure, float]) -> dict[str, float]:
     return {organ.key: round(scores[organ], 4) for organ in sorted(scores)}

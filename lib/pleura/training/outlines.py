@@ -1,5 +1,7 @@
 """ABCNet's training batches."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -21,6 +23,22 @@ UNGUIDED_PER_BATCH = 5
 CONTEXT_WEIGHT = 0.5
 
 
+def batch_losses(
+    network: ABCNet, samples: Sequence[Sample]
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each crop's loss, the loss of the context, and the logits."""
+
+    def batch(field: str) -> torch.Tensor:
+        return torch.stack([getattr(sample, field) for sample in samples]).to(device())
+
+    crops = channels_last(torch.stack([batch("intensities"), batch("guide")], dim=1))
+    organs = torch.tensor([sample.organ.value for sample in samples], device=device())
+    with fast_precision():
+        logits, context = network(crops, organs)
+    losses = outline_losses(logits, batch("target"), batch("weights"))
+    return losses, context_loss(context, batch("context")), logits
+
+
 class DelineationLoss:
     """Draws a batch and returns ABCNet's loss on it.
 
@@ -34,18 +52,10 @@ class DelineationLoss:
 
     def __call__(self) -> torch.Tensor:
         samples = [*(self._draw() for _ in range(UNGUIDED_PER_BATCH)), self._guided()]
-
-        def batch(field: str) -> torch.Tensor:
-            return torch.stack([getattr(sample, field) for sample in samples]).to(device())
-
-        crops = channels_last(torch.stack([batch("intensities"), batch("guide")], dim=1))
-        organs = torch.tensor([sample.organ.value for sample in samples], device=device())
-        with fast_precision():
-            logits, context = self._network(crops, organs)
-        losses = outline_losses(logits, batch("target"), batch("weights"))
+        losses, of_context, logits = batch_losses(self._network, samples)
         worst = int(losses[:UNGUIDED_PER_BATCH].argmax())
         self._worst = samples[worst], (logits[worst] > 0).float().cpu()
-        return losses.mean() + CONTEXT_WEIGHT * context_loss(context, batch("context"))
+        return losses.mean() + CONTEXT_WEIGHT * of_context
 
     def _draw(self) -> Sample:
         case = self._next_case()

@@ -2,28 +2,34 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pleura.errors import PleuraError
+from pleura.imaging.organs import ORGANS
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
 from pleura.studies.states import CHECKED, SCORABLE, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
 from pleura.training.driver import Plan, run_retraining
-from pleura.training.examples import Example
-from pleura.training.gate import judge
-from pleura.training.loop import Progress
+from pleura.training.examples import Example, with_structures
+from pleura.training.gate import judge, judge_structure
+from pleura.training.loop import Progress, time_spans
+from pleura.training.own_structures import learn_structure
 from pleura.training.recipes import DEFAULT_MINUTES, Recipe, recipe_named
 from pleura.training.run import Run
 from pleura.training.split import TrainingImages, image_checksum, people_of, validation_people
 from pleura.training.versions import ModelVersions, Verdict
 
 logger = logging.getLogger(__name__)
+
+_IN_SLABS = " With nobody to set aside yet, it was validated on slices held out of the training scans."
 
 
 class _Labelled(NamedTuple):
@@ -34,6 +40,19 @@ class _Labelled(NamedTuple):
     label_mark: str
     checked: Example
     scorable: Example | None
+
+
+class _Part(NamedTuple):
+    """What is learnt and judged as one: an own structure or, where `structure` is None, the organs."""
+
+    structure: OwnStructure | None
+    training: Sequence[Example]
+    validation: Sequence[Example]
+    in_slabs: bool
+
+    @property
+    def name(self) -> str:
+        return self.structure.key if self.structure else "the organs"
 
 
 def retrain(
@@ -55,21 +74,15 @@ def retrain(
         learnt = [phase for phase in labelled if phase.subject not in set_aside]
         if not learnt:
             raise PleuraError("Only validation subjects have labels. Label another subject first.")
-        training = [phase.checked for phase in learnt]
-        validation = [phase.scorable for phase in labelled if phase.subject in set_aside and phase.scorable]
-        if in_slabs := not validation:
-            training = [example.in_slabs(held_out=False) for example in training]
-            validation = [phase.scorable.in_slabs(held_out=True) for phase in learnt if phase.scorable]
-        data = {
-            "recipe": recipe,
-            "training": [example.id for example in training],
-            "validation": [example.id for example in validation],
-        }
+        parts = _parts(learnt, [phase for phase in labelled if phase.subject in set_aside])
+        # Slices that one run trained on must not validate the run that resumes it.
+        in_slabs = [part.name for part in parts if part.in_slabs]
+        held_out = f"-in-slabs-{sha256(repr(in_slabs).encode()).hexdigest()[:6]}" if in_slabs else ""
         return Plan(
-            f"{recipe}{reflections}{'-in-slabs' * in_slabs}",
+            f"{recipe}{reflections}{held_out}",
             {phase.checksum: phase.label_mark for phase in learnt},
-            partial(_train, train, training),
-            partial(_judge, validation, data, in_slabs),
+            partial(_train, train, parts),
+            partial(_judge, recipe, parts),
             TrainingImages.of([versions.folder()], studies).checksums,
         )
 
@@ -79,16 +92,77 @@ def retrain(
     )
 
 
-def _train(recipe: Recipe, examples: Sequence[Example], start: Path, run: Run) -> Model:
-    return recipe(Model.load(start), examples, run)
+def _parts(learnt: Sequence[_Labelled], set_aside: Sequence[_Labelled]) -> list[_Part]:
+    """The organs, then each solid own structure, so far as there are labels to learn from and to judge by."""
+    checked = [phase.checked for phase in learnt]
+    traced = {one for example in checked for one in example.traced}
+    solid = sorted(one for one in traced if isinstance(one, OwnStructure) and not one.is_sheet)
+    parts = []
+    for structure in (None, *solid):
+        wanted = frozenset[Structure]([structure] if structure else ORGANS)
+        training = with_structures(checked, wanted)
+        validation, in_training = (
+            with_structures((phase.scorable for phase in phases if phase.scorable), wanted)
+            for phases in (set_aside, learnt)
+        )
+        if in_slabs := not validation:
+            training = [example.in_slabs(held_out=False) for example in training]
+            validation = [example.in_slabs(held_out=True) for example in in_training]
+        if training and validation:
+            parts.append(_Part(structure, training, validation, in_slabs))
+    if not parts:
+        raise PleuraError(
+            "There is nothing to learn yet: correct an organ or a solid structure in a subject that is not "
+            "set aside for validation. Sheets are not learnt."
+        )
+    return parts
 
 
-def _judge(
-    validation: Sequence[Example], data: Mapping[str, Any], in_slabs: bool, served: Path, new: Model, run: Run
-) -> Verdict:
-    verdict = judge(Segmenter.load(served), Segmenter(new), validation, run.pause)
-    note = " With nobody to set aside yet, it was validated on slices held out of the training scans."
-    return replace(verdict, reason=verdict.reason + note * in_slabs, data=data)
+def _train(recipe: Recipe, parts: Sequence[_Part], start: Path, run: Run) -> Model:
+    model = Model.load(start)
+    own = sum(part.structure is not None for part in parts)
+    # The own structures together get as much time as the organs.
+    shares = {part.name: 1 / own if part.structure else 1 for part in parts}
+    for part, (_, span) in zip(parts, time_spans(shares), strict=True):
+        if part.structure is None:
+            model = recipe(model, part.training, run.part(span))
+        else:
+            learnt = learn_structure(model, part.structure, part.training, run.part(span))
+            model = replace(model, structures=model.structures | {part.structure: learnt})
+    return model
+
+
+def _judge(recipe: str, parts: Sequence[_Part], folder: Path, new: Model, run: Run) -> tuple[Verdict, Model]:
+    """Each part is judged alone, and only those that pass change the served model."""
+    served = kept = Model.load(folder)
+    verdicts = []
+    for part in parts:
+        if (structure := part.structure) is None:
+            tried = replace(new, structures=served.structures)
+            verdict = judge(Segmenter(served), Segmenter(tried), part.validation, run.pause)
+        else:
+            learnt = new.structures[structure]
+            tried = replace(kept, structures=kept.structures | {structure: learnt})
+            verdict = judge_structure(
+                Segmenter(kept), Segmenter(tried), structure, part.validation, run.pause
+            )
+            tried.structures[structure] = replace(learnt, dice=verdict.scores.get(structure.key, 0))
+        kept = tried if verdict.served else kept
+        verdicts.append(replace(verdict, reason=verdict.reason + _IN_SLABS * part.in_slabs))
+    whole = Verdict(
+        kept is not served,
+        " ".join(verdict.reason for verdict in verdicts),
+        scores={name: score for verdict in verdicts for name, score in verdict.scores.items()},
+        previous_scores={
+            name: score for verdict in verdicts for name, score in verdict.previous_scores.items()
+        },
+        data={
+            "recipe": recipe,
+            "training": list(dict.fromkeys(one.id for part in parts for one in part.training)),
+            "validation": list(dict.fromkeys(one.id for part in parts for one in part.validation)),
+        },
+    )
+    return whole, kept if whole.served else new
 
 
 def _labelled(studies: Studies) -> list[_Labelled]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -28,6 +29,15 @@ class Run:
         if self.should_stop():
             raise Stopped
 
+    def part(self, span: tuple[float, float]) -> Self:
+        """The part of this run between two fractions of its time."""
+        start, share = span[0], span[1] - span[0]
+        return replace(
+            self,
+            minutes=self.minutes * share,
+            on_progress=lambda done: self.on_progress(replace(done, fraction=start + share * done.fraction)),
+        )
+
     def stage(
         self,
         name: str,
@@ -39,14 +49,14 @@ class Run:
         steps: float = float("inf"),
     ) -> None:
         """Train for a `span` of the run's time, given as two fractions, or for `steps` if sooner."""
-        start, share = span[0], span[1] - span[0]
+        part = self.part(span)
         ended = fit(
             network.train(),
             next_loss,
             optimisers,
-            Budget(self.minutes * share, steps),
+            Budget(part.minutes, steps),
             checkpoint=self.checkpoints / f"{name}.pt" if self.checkpoints else None,
-            on_progress=lambda done: self.on_progress(replace(done, fraction=start + share * done.fraction)),
+            on_progress=part.on_progress,
             should_stop=self.should_stop,
         )
         if ended.fraction < 1:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
+from pleura.imaging.volume import Grid
 from pleura.segmentation.crops import CLICK_STRENGTH, CROP_SHAPE, Crop, guidance
 from pleura.segmentation.resampling import resample_nearest
 from pleura.simulation.noise import smooth_noise
@@ -44,20 +45,29 @@ def draw_sample(rng: np.random.Generator, case: Case) -> Sample:
         twin = _ACROSS_THE_BODY.get(boxed)
         organ = twin if twin and twin in others and rng.random() < 0.6 else _choose(rng, others)
     grid = case.scan.grid
-    tight = case.boxes.get(boxed, Box.whole(grid.shape))
+    box = imperfect(rng, case.boxes.get(boxed, Box.whole(grid.shape)), grid)
+    if boxed is Organ.SKIN and rng.random() < 0.25:
+        box = Box.whole(grid.shape)
+    return sample_in(rng, case, Crop.around(box, grid), organ, case.mask(organ))
+
+
+def imperfect(rng: np.random.Generator, tight: Box, grid: Grid) -> Box:
+    """A box as recognition might give it."""
     error = (0.2 if rng.random() < 0.25 else 0.05) * tight.size + 2 / grid.spacing
     ends = np.stack([tight.lower, tight.upper]) + rng.normal(0, error, (2, 3))
-    if boxed is Organ.SKIN and rng.random() < 0.25:
-        ends = np.stack([np.zeros(3), grid.shape])
-    crop = Crop.around(Box(ends.min(axis=0), ends.max(axis=0)).clipped(grid.shape), grid)
+    return Box(ends.min(axis=0), ends.max(axis=0)).clipped(grid.shape)
+
+
+def sample_in(rng: np.random.Generator, case: Case, crop: Crop, organ: Organ, mask: np.ndarray) -> Sample:
+    """An unguided crop under another contrast. The network is told `organ`, and should give `mask`."""
     weights = weights_of(case, organ, crop)
     context = torch.full(CONTEXT_SHAPE, -1)
     if case.complete:
         classes = torch.from_numpy(resample_nearest(case.flat, crop.box, CONTEXT_SHAPE)).long()
-        context = classes.where(Crop(crop.box, CONTEXT_SHAPE).in_view(grid), context)
+        context = classes.where(Crop(crop.box, CONTEXT_SHAPE).in_view(case.scan.grid), context)
     intensities = crop.intensities(case.scan, gamma=0.6 * rng.lognormal(0, 0.18))
     intensities = intensities.where(intensities < -1, (intensities + 1) * rng.lognormal(0, 0.12) - 1)
-    return Sample(organ, intensities, torch.zeros(CROP_SHAPE), crop.of(case.mask(organ)), weights, context)
+    return Sample(organ, intensities, torch.zeros(CROP_SHAPE), crop.of(mask), weights, context)
 
 
 def weights_of(case: Case, organ: Organ, crop: Crop) -> torch.Tensor:
