@@ -37,7 +37,7 @@ def score(image_id: str, truth: Label, label: Label, boxes: Mapping[Organ, Box] 
         masks, box = readable_masks(truth, label, organ), (boxes or {}).get(organ)
         apart = distances(*masks, truth.grid.spacing)
         location = location_error_mm(box, truth.mask(organ), truth.grid) if box else None
-        measured = asdict(apart) if apart else {}
+        measured = {name: value for name, value in asdict(apart).items() if name in MEASURES} if apart else {}
         scores.append(Score(image_id, organ.key, dice(*masks), **measured, location_error_mm=location))
     return scores
 

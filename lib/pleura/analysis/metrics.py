@@ -18,6 +18,7 @@ class Distances:
     mean_hd_mm: float
     hd95_mm: float
     surface_dice: float
+    mean_surface_mm: float
 
 
 def readable_masks(truth: Label, other: Label, organ: Organ) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +35,7 @@ def distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> Dis
     """None if either mask is empty.
 
     The mean Hausdorff distance is the paper's: from each voxel of one mask to the nearest of the other,
-    averaged, and then averaged over both directions. The other two are between surface voxels.
+    averaged, and then averaged over both directions. The others are between surface voxels.
     """
     boxes = Box.around(first), Box.around(second)
     if boxes[0] is None or boxes[1] is None:
@@ -48,6 +49,7 @@ def distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> Dis
         mean_hd_mm=float(np.mean(means)),
         hd95_mm=float(max(np.percentile(values, 95) for values in between)),
         surface_dice=float((np.concatenate(between) <= SURFACE_TOLERANCE_MM).mean()),
+        mean_surface_mm=float(np.concatenate(between).mean()),
     )
 
 

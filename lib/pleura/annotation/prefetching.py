@@ -29,14 +29,21 @@ class Prefetcher:
         """Compute these next, in this order."""
         self._wanted.extendleft(reversed([(phase.id, method) for phase in phases]))
 
+    def work_ahead(self) -> bool:
+        """Compute the next phase that is wanted, unless someone waits. Returns whether it did."""
+        if not (self._wanted and self._predictor.someone_waits.idle_seconds):
+            return False
+        self._predict(*self._wanted.popleft())
+        return True
+
     def run(self, stopped: threading.Event, may_score: Callable[[], bool]) -> None:
         _attempt(self._predictor.segmenter)
         unscored = self._unscored_for_ever()
         while not stopped.wait(_POLL_SECONDS):
+            if self.work_ahead():
+                continue
             idle_seconds = self._predictor.someone_waits.idle_seconds
-            if self._wanted and idle_seconds:
-                self._predict(*self._wanted.popleft())
-            elif idle_seconds > IDLE_SECONDS_BEFORE_SCORING and may_score() and (phase := next(unscored)):
+            if idle_seconds > IDLE_SECONDS_BEFORE_SCORING and may_score() and (phase := next(unscored)):
                 self.score(phase)
 
     def unscored(self) -> Iterator[Phase]:

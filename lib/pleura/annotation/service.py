@@ -55,11 +55,16 @@ class Proposal:
 class AnnotationService:
     """A `person` of None is batch inference, whose results are on nobody's screen."""
 
-    def __init__(self, studies: Studies, on_saved: Callable[[str], None] = lambda phase_id: None) -> None:
+    def __init__(
+        self,
+        studies: Studies,
+        on_saved: Callable[[str], None] = lambda phase_id: None,
+        make_predictor: Callable[[Studies, Catalogue], Predictor] = Predictor,
+    ) -> None:
         """`on_saved` is given the phase's id after each label that a person saves."""
         self.studies = studies
         self.catalogue = catalogue = Catalogue(studies)
-        self.predictor = Predictor(studies, catalogue)
+        self.predictor = make_predictor(studies, catalogue)
         self.prefetcher = Prefetcher(catalogue, self.predictor)
         self.jobs = CycleJobs(self.predictor)
         self.worklist = Worklist(studies, catalogue, self.predictor)

@@ -1,7 +1,7 @@
 """What to label next, and who is working on what."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from pleura.annotation.catalogue import Catalogue, LabelStatus
@@ -32,9 +32,15 @@ class Worklist:
         self._focus: dict[str, str] = {}
         self._skips = studies.path / "labels" / "skipped.json"
 
-    def next(self, ranking: Ranking, person: str, *, skip_subject: bool = False) -> Located | None:
-        """The first phase by `ranking` that needs this person, whose subject they then hold."""
-        subjects, focus, skipped = self._catalogue.subjects(), self._focus_of(person), self.skipped()
+    def next(
+        self, ranking: Ranking, person: str, *, skip_subject: bool = False, without: Collection[str] = ()
+    ) -> Located | None:
+        """The first phase by `ranking` that needs this person, whose subject they then hold.
+
+        `without` are the ids of subjects to pass over.
+        """
+        subjects, focus = self._catalogue.subjects(), self._focus_of(person)
+        skipped = {*self.skipped(), *without}
         subjects = _rotated(subjects, focus and focus[0])
         if focus and (skip_subject or focus[0].id in skipped):
             subjects, focus = subjects[1:], None

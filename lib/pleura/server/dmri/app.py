@@ -29,7 +29,7 @@ from pleura.server.dmri.infers import (
 )
 from pleura.server.dmri.lab_models import LabModel, lab_tasks
 from pleura.server.dmri.model_routes import ModelRoutes
-from pleura.server.dmri.strategies import UncertaintyScoring, WorklistStrategy
+from pleura.server.dmri.strategies import UncertaintyScoring, worklist_strategies
 from pleura.server.dmri.subject_routes import SubjectRoutes
 from pleura.server.retraining import RetrainTask
 from pleura.studies.store import Studies
@@ -66,18 +66,7 @@ class DmriApp(BaseApp, MONAILabelApp):
         } | lab_tasks(self.app_dir)
 
     def init_strategies(self) -> dict[str, Strategy]:
-        worklist = self.annotation.worklist
-        strategy = partial(WorklistStrategy, self.annotation)
-        return {
-            "next_phase": strategy(
-                worklist.by_phase,
-                "The nearest unlabelled phase to the one just submitted, then the next subject.",
-            ),
-            "uncertainty": strategy(
-                worklist.by_uncertainty, "The phase that the model expects to need the most correction."
-            ),
-            "random": strategy(worklist.at_random, "Any unlabelled phase."),
-        }
+        return worklist_strategies(self.annotation)
 
     def init_scoring_methods(self) -> dict[str, ScoringMethod]:
         return {"uncertainty": UncertaintyScoring(self.annotation.prefetcher)}
@@ -102,7 +91,8 @@ class DmriApp(BaseApp, MONAILabelApp):
         if not sample.get("id"):
             return {}
         person = request.get("client_id") or NAMELESS
-        return sample | self.datastore().hand_out(sample["id"], person, request.get("caller"))
+        self.annotation.open(self.datastore().phase(sample["id"]), person)
+        return sample | self.datastore().hand_out(sample["id"], request.get("caller"))
 
     def routers(self) -> Sequence[APIRouter]:
         return [

@@ -114,10 +114,9 @@ class StudiesDatastore(FolderDatastore):
             "phase": subject.phases.index(phase),
         }
 
-    def hand_out(self, image_id: str, person: str, caller: Identity | None) -> dict[str, Any]:
+    def hand_out(self, image_id: str, caller: Identity | None) -> dict[str, Any]:
         """Next Sample's reply. The plugin downloads without its login, so it gets a file or a ticket."""
         phase, sample = self.phase(image_id), self.get_image_info(image_id)
-        self._annotation.open(phase, person)
         if caller is None:
             return sample | {"id": phase.id, "path": self.get_image_uri(phase.id)}
         if caller.user is None:

@@ -1,6 +1,7 @@
 """Active learning: the strategies behind Next Sample, and the scores by which `uncertainty` ranks."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from monailabel.interfaces.datastore import Datastore
@@ -33,8 +34,24 @@ class WorklistStrategy(Strategy):
             subject, phase = self._uploads.locate(name, person, own_first=False)
             self._worklist.take(subject, person)
             return {"id": phase.id}
-        found = self._worklist.next(self._ranking, person, skip_subject=options.skip_subject)
+        found = self._worklist.next(
+            self._ranking, person, skip_subject=options.skip_subject, without=request.get("without", ())
+        )
         return {"id": found[1].id} if found else {}
+
+
+def worklist_strategies(annotation: AnnotationService) -> dict[str, Strategy]:
+    worklist, strategy = annotation.worklist, partial(WorklistStrategy, annotation)
+    return {
+        "next_phase": strategy(
+            worklist.by_phase,
+            "The nearest unlabelled phase to the one just submitted, then the next subject.",
+        ),
+        "uncertainty": strategy(
+            worklist.by_uncertainty, "The phase that the model expects to need the most correction."
+        ),
+        "random": strategy(worklist.at_random, "Any unlabelled phase."),
+    }
 
 
 class UncertaintyScoring(ScoringMethod):

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 Body = dict[str, Any] | None
 
 # Only the server fills these in: a client must not name a file on it.
-_RESERVED = frozenset({"file", "label_file", "image_path", "session_id", "on_progress", "should_stop"})
+_RESERVED = frozenset(
+    {"file", "label_file", "image_path", "session_id", "on_progress", "should_stop", "without"}
+)
 # Marks a request from `monailabel.client`, whose `infer` fails on any reply that holds no file.
 _CLIENT_BOUNDARY = "lImIt_of_THE_fIle"
 
