@@ -19,8 +19,8 @@ from pleura.errors import PleuraError
 from pleura.imaging.dicom.headers import Frame
 from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
-from pleura.imaging.segments import UNREADABLE, absent_name
+from pleura.imaging.segments import UNREADABLE, mark_names
+from pleura.imaging.structures import Structure
 from pleura.imaging.terminology import UNREADABLE_TERMS, Term, Terms
 from pleura.imaging.volume import Grid
 
@@ -33,7 +33,7 @@ _MAY_BE_EMPTY = (
 
 
 def make_segmentation(
-    label: Label, submitted: frozenset[Organ], source: Stack, phase: int, states: str
+    label: Label, submitted: frozenset[Structure], source: Stack, phase: int, states: str
 ) -> pydicom.Dataset:
     """A segmentation in the source images' study, each frame referring to the image that it was drawn on.
 
@@ -42,7 +42,7 @@ def make_segmentation(
     """
     label = label.on(source.grid)
     segments = [(organ.key, organ, label.mask(organ)) for organ in label.traced]
-    segments += [(absent_name(organ), organ, label.mask(organ)) for organ in sorted(label.absent)]
+    segments += [(name, organ, label.mask(organ)) for name, organ in mark_names(label).items()]
     descriptions = [
         _description(number, name, organ.terms, organ in submitted, organ.colour)
         for number, (name, organ, _) in enumerate(segments, 1)

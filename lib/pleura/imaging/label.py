@@ -60,9 +60,13 @@ class Label:
         return tuple(organ for organ in ORGANS if (self.flat.array == organ.value).any())
 
     @cached_property
+    def traced_own(self) -> tuple[OwnStructure, ...]:
+        return tuple(sorted(structure for structure, mask in self.own.items() if mask.any()))
+
+    @property
     def traced(self) -> tuple[Structure, ...]:
         """The structures that have voxels: organs first, then own structures by name."""
-        return (*self.traced_organs, *sorted(own for own, mask in self.own.items() if mask.any()))
+        return (*self.traced_organs, *self.traced_own)
 
     @property
     def marked(self) -> frozenset[Structure]:
@@ -109,13 +113,32 @@ class Label:
             label, absent=self.absent.difference(lost), out_of_view=self.out_of_view.difference(lost)
         )
 
+    def without(self, structures: Collection[Structure]) -> Label:
+        """With these structures untraced."""
+        return self.only(self.known.difference(structures))
+
     def only(self, structures: Collection[Structure]) -> Label:
         """With every other structure untraced."""
-        label = self.with_masks({kept: self.mask(kept) for kept in self.traced if kept in structures})
+        label = self
+        if not all(organ in structures for organ in self.traced_organs):
+            label = self.with_masks(
+                {kept: self.mask(kept) for kept in self.traced_organs if kept in structures}
+            )
         return replace(
             label,
-            absent=self.absent.intersection(structures),
-            out_of_view=self.out_of_view.intersection(structures),
+            own={kept: mask for kept, mask in self.own.items() if kept in structures},
+            absent=frozenset(kept for kept in self.absent if kept in structures),
+            out_of_view=frozenset(kept for kept in self.out_of_view if kept in structures),
+        )
+
+    def joined_with(self, other: Label) -> Label:
+        """With the own structures of another label on its grid, where this one says nothing of them."""
+        new = other.without({*ORGANS, *self.known})
+        return replace(
+            self,
+            absent=self.absent | new.absent,
+            own={**self.own, **new.own},
+            out_of_view=self.out_of_view | new.out_of_view,
         )
 
     def completed_with(self, proposal: Label) -> Label:

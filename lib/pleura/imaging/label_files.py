@@ -1,12 +1,9 @@
 """Label files: flat maps in any image format, and Slicer's layered `.seg.nrrd`.
 
-A flat map has no value for absent organs or the unreadable region, so Pleura notes them in its header.
+A flat map holds the seven organs. Pleura notes the rest of a label in its header.
 """
 
-import base64
-import math
-import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pleura.errors import PleuraError
+from pleura.imaging.flattening import unflattened
 from pleura.imaging.formats import (
     ImageHeader,
     extension_of,
@@ -24,22 +22,30 @@ from pleura.imaging.formats import (
     write_volume,
 )
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.label_notes import (
+    ABSENT_NOTE,
+    definition_notes,
+    label_notes,
+    noted_label,
+    noted_structures,
+    unreadable_notes,
+)
+from pleura.imaging.organs import Organ
 from pleura.imaging.placement import FITS_TWO_WAYS, Placement, grid_difference, place
 from pleura.imaging.segments import (
     UNREADABLE,
     Segment,
-    absent_name,
     check_numbering,
     check_skin_spared_organs,
     label_from_segments,
+    mark_names,
+    segment_order,
     with_holes_filled,
 )
+from pleura.imaging.structures import ONLY_ORGANS, Structure, StructureTable
 from pleura.imaging.terminology import slicer_tags
 from pleura.imaging.volume import Grid, Volume
 
-_ABSENT_NOTE = "pleura_absent"
-_UNREADABLE_NOTE = "pleura_unreadable"
 _MAX_SEGMENTS = 255
 # A layer may have empty margins; one far larger than its image is refused unread.
 _MOST_LAYER_TO_IMAGE = 4
@@ -55,24 +61,39 @@ class SlicerSegment(NamedTuple):
     tags: str
 
 
+Unflatten = Callable[[Label, Sequence[Structure]], Label]
+
+
 def read_label(
-    path: Path, grid: Grid, names: Mapping[int, str] | None = None, *, ignore_unknown: bool = False
+    path: Path,
+    grid: Grid,
+    names: Mapping[int, str] | None = None,
+    *,
+    structures: StructureTable = ONLY_ORGANS,
+    ignore_unknown: bool = False,
+    unflatten: Unflatten = unflattened,
 ) -> Label:
     """Read a label of the image whose grid is `grid`; it may be stored in another axis order, or cropped.
 
     Segments are mapped by the names in a `.seg.nrrd`, else by `names` (value -> name), else by our numbering.
-    `ignore_unknown` leaves out segments with other names, which are otherwise refused.
+    The names may be those of `structures`, or of own structures that the file defines. `ignore_unknown`
+    leaves out segments with other names, which are otherwise refused. `unflatten` puts back what own
+    structures hide in a flat map.
     """
     path = Path(path)
     header = read_header(path)
     layered = bool(segment_prefixes(header.notes))
     if not layered and not names:
-        return _read_numbered(path, grid, header)
+        return _read_numbered(path, grid, header, structures)
+    structures = noted_structures(header.notes, structures, path.name)
     segments = read_segments(path, grid, names or {})
-    label = label_from_segments(segments, grid, ignore_unknown=ignore_unknown)
+    label = label_from_segments(segments, grid, structures, ignore_unknown=ignore_unknown)
+    order = segment_order(segments, structures)
     if not layered:
-        check_skin_spared_organs(label, [segment.name for segment in segments])
-    return with_holes_filled(label)
+        check_skin_spared_organs(label, order)
+    # A structure that shares a layer with the skin has taken its voxels from whatever was there.
+    is_flat = not layered or (header.phase_count == 1 and Organ.SKIN in label.traced)
+    return with_holes_filled(unflatten(label, order) if is_flat and structures.own else label)
 
 
 def read_segments(path: Path, grid: Grid, names: Mapping[int, str]) -> list[Segment]:
@@ -142,7 +163,7 @@ def check_not_reoriented(header: ImageHeader, grid: Grid) -> None:
 
 
 def _may_be_from_itk(header: ImageHeader) -> bool:
-    return not header.sform_only and _ABSENT_NOTE not in header.notes
+    return not header.sform_only and ABSENT_NOTE not in header.notes
 
 
 def numbered_label(flat: Volume, name: str) -> Label:
@@ -177,7 +198,7 @@ def whole_numbers(array: np.ndarray) -> np.ndarray | None:
 
 
 def written_by_pleura(path: Path) -> bool:
-    return _ABSENT_NOTE in read_header(path).notes
+    return ABSENT_NOTE in read_header(path).notes
 
 
 def write_label(
@@ -185,48 +206,29 @@ def write_label(
 ) -> None:
     """Write a layered, named segmentation if the name ends in `.seg.nrrd`, else a flat map.
 
-    Without `skin_layer` the segmentation is a flat map too, for programs that know no layers.
+    Without `skin_layer` the organs share one layer, for programs that know no layers.
     `notes`, each one line of ASCII, go into the header.
     """
     path = Path(path)
     if extension_of(path.name) == ".seg.nrrd":
         _write_segmentation(label, path, skin_layer, notes or {})
         return
-    notes = {_ABSENT_NOTE: " ".join(organ.key for organ in sorted(label.absent)) or "none", **(notes or {})}
-    if label.unreadable is not None:
-        bits = np.packbits(label.flat.with_array(label.unreadable).canonical().array)
-        notes[_UNREADABLE_NOTE] = base64.b64encode(zlib.compress(bits.tobytes())).decode()
+    notes = {**label_notes(label), **(notes or {}), **unreadable_notes(label)}
     write_volume(label.flat.with_array(label.flat.array.astype(np.uint8, copy=False)), path, notes=notes)
 
 
-def _read_numbered(path: Path, grid: Grid, header: ImageHeader) -> Label:
-    flat, notes = Volume(_read_flat(path, header, grid), grid.affine), header.notes
-    if _ABSENT_NOTE not in notes or flat.array.max() > len(Organ):
+def write_own_masks(label: Label, folder: Path, notes: Mapping[str, str]) -> None:
+    """`<name>.nii.gz` for each own structure that is traced, for programs that do not read our notes."""
+    for structure in label.traced_own:
+        mask = label.flat.with_array(label.own[structure])
+        write_volume(mask, folder / f"{structure.key}.nii.gz", notes=notes)
+
+
+def _read_numbered(path: Path, grid: Grid, header: ImageHeader, structures: StructureTable) -> Label:
+    flat = Volume(_read_flat(path, header, grid), grid.affine)
+    if ABSENT_NOTE not in header.notes or flat.array.max() > len(Organ):
         return numbered_label(flat, path.name)
-    absent = {organ for organ in map(organ_named, notes[_ABSENT_NOTE].split()) if organ}
-    # Another program may have kept the header while it traced such an organ.
-    absent = {organ for organ in absent if not (flat.array == organ.value).any()}
-    return Label(flat, frozenset(absent), _noted_unreadable(path, header, grid))
-
-
-def _noted_unreadable(path: Path, header: ImageHeader, grid: Grid) -> np.ndarray | None:
-    if _UNREADABLE_NOTE not in header.notes:
-        return None
-    try:
-        packed = base64.b64decode(header.notes[_UNREADABLE_NOTE])
-        bits = np.frombuffer(
-            zlib.decompressobj().decompress(packed, math.prod(grid.shape) // 8 + 2), np.uint8
-        )
-        # A program that crops the file keeps the note, which then still covers the whole image.
-        noted = header.grid if len(bits) == math.ceil(math.prod(header.grid.shape) / 8) else grid
-        canonical = noted.canonical()
-        mask = np.unpackbits(bits)[: math.prod(noted.shape)].reshape(canonical.shape).astype(bool)
-    except (ValueError, zlib.error) as error:
-        raise PleuraError(
-            f"Cannot read {path.name}: its note of the unreadable region is damaged."
-        ) from error
-    mask = Volume(mask, canonical.affine).on(noted).array
-    return mask if noted is grid else _placement_inside(path, header, grid).put(mask)
+    return noted_label(flat, header, structures, path.name, _placement_inside(path, header, grid).put)
 
 
 def _read_flat(path: Path, header: ImageHeader, grid: Grid) -> np.ndarray:
@@ -254,16 +256,19 @@ def _on_another_grid(path: Path, found: Grid, wanted: Grid) -> PleuraError:
 
 
 def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: Mapping[str, str]) -> None:
-    """On layers of their own, the skin and the unreadable region are not damaged by painting an organ."""
+    """On layers of their own, the skin, own structures and the unreadable region harm no organ."""
     flat = label.flat.array
     layers = [label.mask(Organ.SKIN), flat * (flat > Organ.SKIN.value)] if skin_layer else [flat]
     inner = len(layers) - 1
     segments = [
-        (organ.key, organ.colour, 0 if organ is Organ.SKIN else inner, organ.value) for organ in label.traced
+        (organ.key, organ.colour, 0 if organ is Organ.SKIN else inner, organ.value)
+        for organ in label.traced_organs
     ]
-    segments += [
-        (absent_name(organ), organ.colour, inner, len(Organ) + organ) for organ in sorted(label.absent)
-    ]
+    for structure in label.traced_own:
+        segments.append((structure.key, structure.colour, len(layers), 1))
+        layers.append(label.own[structure])
+    marks = enumerate(mark_names(label).items(), len(Organ) + 1)
+    segments += [(name, structure.colour, inner, value) for value, (name, structure) in marks]
     if label.unreadable is not None:
         segments.append((UNREADABLE, _UNREADABLE_COLOUR, len(layers), 1))
         layers.append(label.unreadable)
@@ -271,8 +276,10 @@ def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: M
         "Segmentation_MasterRepresentation": "Binary labelmap",
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+        **definition_notes(label),
         **own_notes,
     }
+    structures = ONLY_ORGANS.including(label.traced)
     # A segmentation without segments could not be told from a stack of images.
     for number, (name, colour, layer, value) in enumerate(segments or [("skin", Organ.SKIN.colour, 0, 1)]):
         fields = {
@@ -283,7 +290,7 @@ def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: M
             "LabelValue": str(value),
             "Extent": " ".join(f"0 {size - 1}" for size in flat.shape),
         }
-        if organ := organ_named(name):
-            fields["Tags"] = slicer_tags(organ.terms)
+        if named := structures.named(name):
+            fields["Tags"] = slicer_tags(named.terms)
         notes |= {f"Segment{number}_{key}": text for key, text in fields.items()}
     write_phases([label.flat.with_array(layer.astype(np.uint8)) for layer in layers], path, notes=notes)

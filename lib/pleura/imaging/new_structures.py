@@ -1,13 +1,20 @@
 """From a name, a colour and a code as people type them to an own structure, or to a message."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from unicodedata import normalize
 
 from pleura.errors import PleuraError
-from pleura.imaging.organs import name_words
+from pleura.imaging.organs import name_words, words_in
 from pleura.imaging.segments import UNREADABLE, is_background_or_scribble
-from pleura.imaging.structures import HEMIDIAPHRAGMS, UNSPECIFIC_TERMS, OwnStructure, StructureTable
+from pleura.imaging.structures import (
+    HEMIDIAPHRAGMS,
+    ONLY_ORGANS,
+    UNSPECIFIC_TERMS,
+    OwnStructure,
+    StructureTable,
+)
 from pleura.imaging.terminology import ANATOMY, LEFT, RIGHT, Term, Terms
 
 # Each is a layer of the files that Slicer gets, and a mask in memory.
@@ -63,17 +70,33 @@ def new_structure(
     )
 
 
+def checked_table(own: Iterable[OwnStructure]) -> StructureTable:
+    """The table of structures that a file lists, unless `new_structure` could not have made one of them."""
+    table = ONLY_ORGANS
+    for structure in own:
+        if _key(structure.key, table) != structure.key:
+            raise PleuraError(f"{structure.key!r} is not in lower case with '_' between its words.")
+        _colour(",".join(map(str, structure.colour)))
+        for term in filter(None, structure.terms):
+            _terms(":".join(term), structure.key)
+        table = table.including([structure])
+    return table
+
+
 def _key(name: str, table: StructureTable) -> str:
     """Our spelling of a name: lower case, with `_` between its words."""
     name = normalize("NFKC", name).strip()
     if not re.fullmatch(r"[\w\s-]*[^\W_][\w\s-]*", name):
         raise PleuraError(f"{name!r} cannot name a structure: use letters, digits, spaces, '-' and '_'.")
-    key = "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    key = re.sub(r"hemi_(?=diaphragm)", "hemi", key)
+    key = re.sub(r"hemi_(?=diaphragm)", "hemi", "_".join(words_in(name)))
+    if not key.isascii():
+        raise PleuraError(
+            f"{name!r} cannot name a structure: use the letters a to z, with or without accents."
+        )
     words = name_words(key)
-    if taken := table.named(key) or table.named(name):
+    if taken := table.named(key):
         raise PleuraError(f"{name!r} stands for {taken.key}, which is a structure already.")
-    if len(key.encode()) > LONGEST_NAME:
+    if len(key) > LONGEST_NAME:
         raise PleuraError(f"A structure's name can have {LONGEST_NAME} characters at most.")
     if key.replace("_", "").isdigit():
         raise PleuraError(f"{name!r} cannot name a structure: it would be taken for a label value.")
@@ -111,9 +134,10 @@ def _terms(text: str, key: str) -> Terms:
     if len(parts) == 2:
         parts.append(key.replace("_", " "))
     # DICOM's lengths, and none of the characters that separate the parts of an entry there or in Slicer.
-    if not re.fullmatch(r"[\w.-]{1,16}:[\w.-]{1,16}:[^:\\^~|\x00-\x1f]{1,64}", ":".join(parts)):
+    pattern = r"[\w.-]{1,16}:[\w.-]{1,16}:[^:\\^~|\x00-\x1f]{1,64}"
+    if not re.fullmatch(pattern, ":".join(parts)) or not text.isascii():
         raise PleuraError(
-            f"{text!r} is not a terminology code. Write it as SCHEME:CODE:MEANING, with :left or :right "
-            "after it if needed, such as SCT:80891009:Heart."
+            f"{text!r} is not a terminology code. Write it in ASCII as SCHEME:CODE:MEANING, with "
+            ":left or :right after it if needed, such as SCT:80891009:Heart."
         )
     return Terms(ANATOMY, Term(parts[0].upper(), parts[1], parts[2]), side)

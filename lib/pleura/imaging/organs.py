@@ -2,7 +2,7 @@
 
 import re
 from enum import IntEnum
-from unicodedata import normalize
+from unicodedata import combining, normalize
 
 from pleura.imaging.terminology import ANATOMY, KIDNEY, LEFT, LUNG, RIGHT, TISSUE, Term, Terms
 
@@ -53,10 +53,16 @@ _LOOKS = {
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
 
 
+def words_in(name: str) -> list[str]:
+    """The words of a name in lower case and without accents: `LésionA-2` has `lesion`, `a` and `2`."""
+    plain = "".join(letter for letter in normalize("NFKD", name) if not combining(letter))
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).casefold())
+
+
 def name_words(name: str) -> frozenset[str]:
     """The words of a segment's name, whatever their case, order and separators."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFKC", name)).lower()
-    return frozenset(_SIDES.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
+    joined = re.sub(r"\bhemi (?=diaphragm)", "hemi", " ".join(words_in(name)))
+    return frozenset(_SIDES.get(word, word) for word in joined.split())
 
 
 _BY_WORDS = {name_words(organ.key): organ for organ in Organ}

@@ -9,13 +9,14 @@ from pleura.files import replacing
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 
 PANEL_HEIGHT = 400
 
 
 def _panel(image: Volume, label: Label, axis: int, index: int, white: float) -> np.ndarray:
-    """One slice of a canonical image and label as RGB, as radiologists view it, with the organs outlined."""
+    """One slice of a canonical image and label as RGB, as radiologists view it, with outlines."""
     width_mm, height_mm = np.delete(image.grid.spacing * image.grid.shape, axis)
     size = (max(1, round(PANEL_HEIGHT * width_mm / height_mm)), PANEL_HEIGHT)
 
@@ -25,10 +26,14 @@ def _panel(image: Volume, label: Label, axis: int, index: int, white: float) -> 
     grey = 255 * np.clip(np.nan_to_num(shown(image.array.take(index, axis))) / white, 0, 1) ** 0.8
     panel = cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2RGB)
     flat = label.flat.array.take(index, axis)
-    for organ in label.traced:
-        mask = shown(flat > 0 if organ is Organ.SKIN else flat == organ) > 0.5
+    planes: dict[Structure, np.ndarray] = {
+        organ: flat > 0 if organ is Organ.SKIN else flat == organ for organ in label.traced_organs
+    }
+    planes |= {structure: mask.take(index, axis) for structure, mask in label.own.items()}
+    for structure, plane in planes.items():
+        mask = shown(plane) > 0.5
         contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(panel, contours, -1, organ.colour, 1, cv2.LINE_AA)
+        cv2.drawContours(panel, contours, -1, structure.colour, 1, cv2.LINE_AA)
     return panel
 
 

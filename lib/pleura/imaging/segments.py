@@ -1,17 +1,21 @@
 """From segments as people name and number them to a label, with a message where that would be a guess."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
-from pleura.imaging.organs import KIDNEYS, LUNGS, Organ, name_words, organ_named
+from pleura.imaging.organs import KIDNEYS, LUNGS, Organ, name_words, words_in
+from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, Structure, StructureTable
 from pleura.imaging.volume import Grid
 
 UNREADABLE = "unreadable"
+# The marks on a structure that has no voxels, as they end the name of an empty segment.
+ABSENT, OUT_OF_VIEW = "absent", "out_of_view"
 FOREGROUND_SCRIBBLES = "foreground_scribbles"
 BACKGROUND_SCRIBBLES = "background_scribbles"
 
@@ -29,69 +33,107 @@ class Segment:
     mask: np.ndarray
 
 
-def absent_name(organ: Organ) -> str:
-    return f"{organ.key}_absent"
+def mark_names(label: Label) -> dict[str, Structure]:
+    """The names of the empty segments that say which structures are absent or out of view."""
+    marked = ((ABSENT, label.absent), (OUT_OF_VIEW, label.out_of_view))
+    return {f"{one.key}_{mark}": one for mark, structures in marked for one in sorted(structures)}
 
 
-def known_name(name: str) -> str | None:
-    """Our spelling of an organ's name, of the name that marks one absent, or of `unreadable`; else None."""
-    words = name_words(name)
-    if organ := organ_named(name):
-        return organ.key
-    if organ := _marked_absent(name):
-        return absent_name(organ)
-    return UNREADABLE if words == {UNREADABLE} else None
+def known_name(name: str, structures: StructureTable = ONLY_ORGANS) -> str | None:
+    """Our spelling of a structure's name, of a name that marks one, or of `unreadable`; else None."""
+    if structure := structures.named(name):
+        return structure.key
+    if marked := _marked(name, structures):
+        return f"{marked[0].key}_{marked[1]}"
+    return UNREADABLE if name_words(name) == {UNREADABLE} else None
 
 
 def is_background_or_scribble(name: str) -> bool:
     return name_words(name) in _NOT_PART_OF_LABEL
 
 
-def _marked_absent(name: str) -> Organ | None:
-    words = name_words(name)
-    return organ_named(" ".join(words - {"absent"})) if "absent" in words else None
+def _marked(name: str, structures: StructureTable) -> tuple[Structure, str] | None:
+    """The structure and the mark that a name such as `spleen_absent` or `Spleen (out of view)` stands for."""
+    for mark in (ABSENT, OUT_OF_VIEW):
+        rest, count = re.subn(rf"\b{mark.replace('_', ' ?')}\b", " ", " ".join(words_in(name)))
+        if count and (structure := structures.named(rest)):
+            return structure, mark
+    return None
 
 
-def label_from_segments(segments: Sequence[Segment], grid: Grid, *, ignore_unknown: bool = False) -> Label:
+def label_from_segments(
+    segments: Sequence[Segment],
+    grid: Grid,
+    structures: StructureTable = ONLY_ORGANS,
+    *,
+    ignore_unknown: bool = False,
+) -> Label:
     """Map segments by name. Where two organs overlap the later one wins, as in Slicer."""
-    masks: dict[Organ, np.ndarray] = {}
-    absent: set[Organ] = set()
+    masks: dict[Structure, np.ndarray] = {}
+    marked: dict[str, set[Structure]] = {ABSENT: set(), OUT_OF_VIEW: set()}
     unreadable = np.zeros(grid.shape, bool)
     for segment in segments:
         words = name_words(segment.name)
-        if organ := organ_named(segment.name):
+        if structure := structures.named(segment.name):
             if segment.mask.any():
-                if organ in masks:
-                    raise PleuraError(f"Two segments stand for {organ.key}. Merge them or delete one.")
-                masks[organ] = segment.mask
-        elif organ := _marked_absent(segment.name):
+                if structure in masks:
+                    raise PleuraError(f"Two segments stand for {structure.key}. Merge them or delete one.")
+                masks[structure] = segment.mask
+        elif mark := _marked(segment.name, structures):
             if segment.mask.any():
-                raise PleuraError(f"The segment '{segment.name}' marks an absent organ, so it must be empty.")
-            absent.add(organ)
+                what = "an absent organ" if mark[1] == ABSENT else "an organ that is out of view"
+                raise PleuraError(f"The segment '{segment.name}' marks {what}, so it must be empty.")
+            marked[mark[1]].add(mark[0])
         elif words == {UNREADABLE}:
             unreadable |= segment.mask
         elif words not in _NOT_PART_OF_LABEL and not ignore_unknown:
             raise PleuraError(
                 f"The segment name '{segment.name}' is unknown. Delete it or rename it to one of "
-                f"{', '.join(organ.key for organ in Organ)}, {UNREADABLE} or <organ>_absent."
+                f"{', '.join(structures.names)}, {UNREADABLE}, <organ>_{ABSENT} or <organ>_{OUT_OF_VIEW}. "
+                f"{HOW_TO_ADD}"
             )
-    if both := sorted(absent & masks.keys()):
-        raise PleuraError(f"{both[0].key} is both traced and marked absent. Delete one of the two segments.")
+    absent, out_of_view = frozenset(marked[ABSENT]), frozenset(marked[OUT_OF_VIEW])
+    for both, what in (
+        (absent & masks.keys(), "traced and marked absent"),
+        (out_of_view & masks.keys(), "traced and marked out of view"),
+        (absent & out_of_view, "absent and out of view"),
+    ):
+        if both:
+            raise PleuraError(f"{min(both).key} is both {what}. Delete one of the two segments.")
     return Label.from_masks(
-        masks, grid, absent=frozenset(absent), unreadable=unreadable if unreadable.any() else None
+        masks,
+        grid,
+        absent=absent,
+        unreadable=unreadable if unreadable.any() else None,
+        out_of_view=out_of_view,
     )
 
 
-def check_skin_spared_organs(label: Label, names: Sequence[str]) -> None:
-    """Refuse a flattened label in which the skin, listed after some organs, has overwritten them."""
-    listed = [organ for organ in map(organ_named, names) if organ]
+def segment_order(segments: Sequence[Segment], structures: StructureTable) -> list[Structure]:
+    """The structures in the order of their segments. Of two segments for one, the one with voxels counts."""
+    order: list[Structure] = []
+    for segment in segments:
+        structure = structures.named(segment.name)
+        if structure and (structure not in order or segment.mask.any()):
+            order = [*(other for other in order if other != structure), structure]
+    return order
+
+
+def check_skin_spared_organs(label: Label, listed: Sequence[Structure]) -> None:
+    """Refuse a flattened label in which the skin, listed after some structures, has overwritten them."""
     if Organ.SKIN not in label.traced:
         return
-    covered = [organ for organ in listed[: listed.index(Organ.SKIN)] if organ not in label.absent]
-    if covered and not any(_lies_within_body(label.mask(organ), label) for organ in covered):
+    covered = [structure for structure in listed[: listed.index(Organ.SKIN)] if structure not in label.marked]
+    if not covered:
+        return
+    body = label.flat.array.copy()
+    for mask in label.own.values():
+        body[mask] = Organ.SKIN
+    if not any(_lies_within_body(label.mask(structure), body) for structure in covered):
         raise PleuraError(
-            f"The skin has swallowed {', '.join(organ.key for organ in covered)}: when Slicer flattens "
-            "segments, the later one wins. Move skin to the top of the segment list and submit again."
+            f"The skin has swallowed {', '.join(structure.key for structure in covered)}: when Slicer "
+            "flattens segments, the later one wins. Move skin to the top of the segment list and submit "
+            "again."
         )
 
 
@@ -134,25 +176,25 @@ def with_holes_filled(label: Label) -> Label:
         return label
     flat = flat.copy()
     flat[box.slices][gaps[1:-1, 1:-1, 1:-1] > 1] = Organ.SKIN
-    return Label(label.flat.with_array(flat), label.absent, label.unreadable)
+    return replace(label, flat=label.flat.with_array(flat))
 
 
 def _skin_is_a_body(label: Label) -> bool:
-    if len(label.traced) > 1:
-        return _lies_within_body(label.flat.array > Organ.SKIN.value, label)
+    if len(label.traced_organs) > 1:
+        return _lies_within_body(label.flat.array > Organ.SKIN.value, label.flat.array)
     body = label.mask(Organ.SKIN)
     box = Box.around(body)
     assert box is not None
     return bool(body.mean() >= _LEAST_BODY_OF_IMAGE and body[box.slices].mean() >= _LEAST_BODY_OF_BOX)
 
 
-def _lies_within_body(mask: np.ndarray, label: Label) -> bool:
-    """Whether the mask's surface mostly touches other parts of the label, not the background."""
+def _lies_within_body(mask: np.ndarray, flat: np.ndarray) -> bool:
+    """Whether the mask's surface mostly touches other parts of the flat map, not the background."""
     box = Box.around(mask)
     if box is None:
         return False
     region = box.enlarged(1).slices
-    mask, flat = mask[region], label.flat.array[region]
+    mask, flat = mask[region], flat[region]
     surface = exposed = 0
     for axis in range(3):
         inside, values = np.moveaxis(mask, axis, 0), np.moveaxis(flat, axis, 0)

@@ -10,6 +10,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.organs import ORGANS, Organ, name_words
 from pleura.imaging.terminology import ANATOMY, LEFT, RIGHT, TISSUE, SegmentCode, Term, Terms
 
+HOW_TO_ADD = "`pleura structures add` gives a studies folder a structure of the lab's own."
 # What Slicer gives a segment of which nothing is known.
 UNSPECIFIC_TERMS = Terms(TISSUE, TISSUE)
 
@@ -78,6 +79,10 @@ class StructureTable:
         found = [one for one in self if one.terms != UNSPECIFIC_TERMS and code.stands_for(one.terms)]
         return found[0] if found and (len(found) == 1 or isinstance(found[0], Organ)) else None
 
+    def check_has(self, structures: Iterable[Structure]) -> None:
+        if unknown := sorted(structure for structure in structures if structure not in self):
+            raise PleuraError(f"The studies folder has no structure {unknown[0].key}. {HOW_TO_ADD}")
+
     def including(self, structures: Iterable[Structure]) -> StructureTable:
         """With those of the structures that it lacks."""
         new = (one for one in structures if isinstance(one, OwnStructure) and not self.named(one.key))
@@ -89,3 +94,8 @@ class StructureTable:
 
 
 ONLY_ORGANS = StructureTable()
+
+
+def structure_keyed(key: str) -> Structure:
+    """The structure that a record names by its key. An own one lacks its colour and all else but the key."""
+    return Organ.__members__.get(key.upper()) or OwnStructure(key)

@@ -96,8 +96,13 @@ class SegmentCode(NamedTuple):
 
 def slicer_tags(terms: Terms) -> str:
     """The value of a segment's `Tags` field in a `.seg.nrrd`."""
+    return f"TerminologyEntry:{slicer_entry(terms)}|"
+
+
+def slicer_entry(terms: Terms) -> str:
+    """The value of a segment's tag `TerminologyEntry`."""
     entry = "~".join("^".join(term or ("", "", "")) for term in terms)
     return (
-        f"TerminologyEntry:Segmentation category and type - 3D Slicer General Anatomy list~{entry}"
-        "~Anatomic codes - DICOM master list~^^~^^|"
+        f"Segmentation category and type - 3D Slicer General Anatomy list~{entry}"
+        "~Anatomic codes - DICOM master list~^^~^^"
     )

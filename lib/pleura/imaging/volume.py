@@ -113,9 +113,12 @@ class Volume:
         return Volume(array, self.affine)
 
     def canonical(self) -> Volume:
+        return Volume(self.canonical_view().copy(), self.grid.canonical().affine)
+
+    def canonical_view(self) -> np.ndarray:
+        """The array in the canonical orientation, without a copy."""
         order, flipped = _canonical_axes(self.grid)
-        array = np.flip(self.array.transpose(order), flipped)
-        return Volume(array.copy(), self.grid.canonical().affine)
+        return np.flip(self.array.transpose(order), flipped)
 
     def on(self, grid: Grid, *, linear: bool = False) -> Volume:
         """This volume on another grid: exact where only the axis order differs, zero outside the image."""

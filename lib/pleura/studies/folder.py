@@ -107,6 +107,11 @@ def is_studies_folder(path: Path) -> bool:
     return (path / _MARKER).is_file()
 
 
+def studies_folder_of(image: Path) -> Path | None:
+    """The studies folder that a file lies in, at any depth."""
+    return next(filter(is_studies_folder, image.absolute().parents), None)
+
+
 def _is_missing_or_empty(path: Path) -> bool:
     return not path.exists() or not path.read_bytes().strip(b"\0 \r\n")
 

@@ -26,6 +26,7 @@ from pleura.imaging.label import Label
 from pleura.imaging.label_files import placement_of
 from pleura.imaging.organs import Organ
 from pleura.imaging.placement import Placement
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import DicomPhase
 from pleura.studies.folder import read_json
@@ -196,14 +197,14 @@ def _move(label: _FormerLabel, target: History) -> None:
         label.history.folder.rename(scratch / "old")
 
 
-def _joined(parts: Sequence[_FormerLabel]) -> tuple[Label, dict[Organ, State]]:
+def _joined(parts: Sequence[_FormerLabel]) -> tuple[Label, dict[Structure, State]]:
     """One label on the whole grid. Slices that nobody has seen are unreadable if a tracing runs into them."""
     from scipy import ndimage
 
     grid = parts[0].phase.grid
     flat, (seen, unreadable) = np.zeros(grid.shape, np.uint8), np.zeros((2, *grid.shape), bool)
-    states: dict[Organ, State] = {}
-    absent = set(Organ)
+    states: dict[Structure, State] = {}
+    absent: set[Structure] = set(Organ)
     for part in parts:
         if seen[part.placement.region].any():
             raise PleuraError(

@@ -14,7 +14,8 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -28,11 +29,13 @@ from pleura.imaging.formats import EXTENSIONS, extension_of, read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label, write_label, written_by_pleura
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import ONLY_ORGANS, Structure, StructureTable, structure_keyed
 from pleura.imaging.volume import Grid
 from pleura.studies.folder import read_side_file, signature_of
 from pleura.studies.provenance import Mark, fingerprints, noted_marks, noted_states, state_notes
-from pleura.studies.states import CHECKED, MODEL_OUTPUT, State, organs_in, states_of
+from pleura.studies.states import CHECKED, MODEL_OUTPUT, UNTRACED_ORGANS, State, States, organs_in, states_of
 from pleura.studies.stock_index import indexed_label
+from pleura.studies.structures_file import read_structures
 
 # The source of a label that was in `labels/final` without Pleura having saved it there.
 FOUND = "found"
@@ -50,14 +53,16 @@ class Version:
 
     `image_checksum` ties it to the image's voxels; an unchanged `image_signature` spares checking that.
     `names` maps the values of a file that was found in the folder. `changes` holds, for each organ, how far
-    it differs from what a model proposed. `review` is what a reviewer noted.
+    it differs from what a model proposed. `review` is what a reviewer noted. `states` also lists the own
+    structures that the folder had at the time. `own_from` is the number of the version that holds the own
+    structures of a found flat map, which has no room for them.
     """
 
     number: int
     author: str
     time: str
     source: str
-    states: Mapping[Organ, State]
+    states: Mapping[Structure, State]
     image_checksum: str
     image_signature: str
     file: str
@@ -65,27 +70,41 @@ class Version:
     names: tuple[str, ...] = ()
     changes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     review: Mapping[str, Any] = field(default_factory=dict)
+    own_from: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "states", States(self.states))
 
     @property
-    def checked(self) -> frozenset[Organ]:
+    def checked(self) -> frozenset[Structure]:
         return organs_in(self.states, CHECKED)
 
     @property
     def is_reviewed(self) -> bool:
         return State.REVIEWED in self.states.values()
 
+    @property
+    def is_approved(self) -> bool:
+        """Whether it is reviewed, and no annotator has added an own structure since."""
+        added = organs_in(self.states, frozenset({State.ACCEPTED, State.EDITED})).difference(Organ)
+        return self.is_reviewed and not added
+
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"states": {organ.key: state.value for organ, state in self.states.items()}}
+        record = {field.name: deepcopy(getattr(self, field.name)) for field in fields(self)}
+        if not self.own_from:
+            del record["own_from"]
+        return record | {"states": {structure.key: state.value for structure, state in self.states.items()}}
 
     @staticmethod
     def from_json(record: Mapping[str, Any]) -> "Version":
         """Raises `ValueError` if the record is damaged."""
         try:
-            states = {organ: record["states"].get(organ.key, State.UNTRACED) for organ in Organ}
+            listed = {structure_keyed(key): State(state) for key, state in record["states"].items()}
             datetime.fromisoformat(record["time"])
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError("The record is damaged.") from error
-        return _VERSION.validate_python({**record, "states": states})
+        version = _VERSION.validate_python({**record, "states": {}})
+        return replace(version, states=UNTRACED_ORGANS | listed)
 
 
 _VERSION = TypeAdapter(Version)
@@ -157,7 +176,7 @@ class History:
         elif is_first and not written_by_pleura(file):
             names, author = indexed_label(self._studies, self._phase_id, "final")
             version = replace(version, names=names, author=author)
-        label = read_named(file, grid or header.grid, version.names)
+        label = read_named(file, grid or header.grid, version.names, read_structures(self._studies))
         noted = noted_states(file, label)
         if len(noted) == len(label.traced):
             with suppress(KeyError, ValueError):
@@ -172,10 +191,11 @@ class History:
     def model_output(self) -> set[Mark]:
         """The masks that any version holds as a model's output."""
         marks: set[Mark] = set()
+        structures = read_structures(self._studies)
         for version in self.versions():
             if organs := organs_in(version.states, MODEL_OUTPUT):
                 with suppress(PleuraError):
-                    found = _marks_in(self.folder / version.file, version.digest, version.names)
+                    found = _marks_in(self.folder / version.file, version.digest, version.names, structures)
                     marks.update(mark for mark in found if mark[0] in organs)
         return marks
 
@@ -228,14 +248,16 @@ def _records_in(path: Path) -> list[Version]:
 
 def unreadable_version(file: Path, number: int) -> Version:
     """What is known of a label file without reading it."""
-    name, states = f"{number:04d}{extension_of(file.name)}", dict.fromkeys(Organ, State.UNTRACED)
+    name, states = f"{number:04d}{extension_of(file.name)}", UNTRACED_ORGANS
     return Version(
         number, "unknown", timestamp(file.stat().st_mtime), FOUND, states, "", "", name, digest_of(file)
     )
 
 
-def read_named(file: Path, grid: Grid, names: tuple[str, ...]) -> Label:
-    return read_label(file, grid, dict(enumerate(names, 1)), ignore_unknown=True)
+def read_named(
+    file: Path, grid: Grid, names: tuple[str, ...], structures: StructureTable = ONLY_ORGANS
+) -> Label:
+    return read_label(file, grid, dict(enumerate(names, 1)), structures=structures, ignore_unknown=True)
 
 
 @lru_cache(maxsize=256)
@@ -252,11 +274,11 @@ def _recovered(studies: Path, file: Path, number: int, signature: str) -> Versio
 
 
 @lru_cache(maxsize=4096)
-def _marks_in(file: Path, digest: str, names: tuple[str, ...]) -> frozenset[Mark]:
+def _marks_in(file: Path, digest: str, names: tuple[str, ...], structures: StructureTable) -> frozenset[Mark]:
     header = read_header(file)
     if _RECORD_NOTE in header.notes:
         return frozenset(noted_marks(header.notes))
-    return frozenset(fingerprints(read_named(file, header.grid, names)).items())
+    return frozenset(fingerprints(read_named(file, header.grid, names, structures)).items())
 
 
 def copy_file(source: Path, target: Path) -> None:

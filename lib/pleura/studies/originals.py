@@ -12,6 +12,7 @@ from pleura.studies.history import History, copy_file, digest_of, read_named
 from pleura.studies.provenance import state_notes
 from pleura.studies.states import State
 from pleura.studies.stock_index import indexed_label
+from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Phase
 
 _NOTE = "pleura_original"
@@ -29,7 +30,7 @@ def read_original(studies: Path, phase: Phase, checksum: str) -> Label:
     if (note := read_header(file).notes.get(_NOTE)) and checksum not in note:
         raise NotFoundError(f"The original label of {phase.id} was predicted for an image that has changed.")
     names = () if written_by_pleura(file) else indexed_label(studies, phase.id, "original")[0]
-    return read_named(file, phase.grid, names)
+    return read_named(file, phase.grid, names, read_structures(studies))
 
 
 def write_original(studies: Path, phase: Phase, checksum: str, label: Label, model: str) -> None:

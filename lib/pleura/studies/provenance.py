@@ -8,9 +8,12 @@ folder also logs the fingerprint of every mask that its server has proposed.
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,17 +22,18 @@ from pleura.errors import PleuraError, is_full_disk
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
-from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.packed_masks import pack_mask
 from pleura.imaging.segments import with_holes_filled
-from pleura.studies.folder import StudiesFolder, is_studies_folder
+from pleura.imaging.structures import Structure, structure_keyed
+from pleura.studies.folder import StudiesFolder, studies_folder_of
 from pleura.studies.states import MODEL_OUTPUT, State
 
 STATES_NOTE = "pleura_states"
 
-# An organ and the fingerprint of a mask of it.
-Mark = tuple[Organ, str]
+# A structure and the fingerprint of a mask of it.
+Mark = tuple[Structure, str]
 
-_fingerprints: WeakKeyDictionary[Label, dict[Organ, str]] = WeakKeyDictionary()
+_fingerprints: WeakKeyDictionary[Label, dict[Structure, str]] = WeakKeyDictionary()
 
 
 def fingerprint(canonical_mask: np.ndarray) -> str:
@@ -38,15 +42,18 @@ def fingerprint(canonical_mask: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-def fingerprints(label: Label) -> Mapping[Organ, str]:
-    """Of each traced organ: the same in any file format and axis order."""
+def fingerprints(label: Label) -> Mapping[Structure, str]:
+    """Of each traced structure: the same in any file format and axis order."""
     if label not in _fingerprints:
         canonical = Label(label.flat.canonical())
-        _fingerprints[label] = {organ: fingerprint(canonical.mask(organ)) for organ in canonical.traced}
+        found = {organ: fingerprint(canonical.mask(organ)) for organ in canonical.traced}
+        for own in label.traced_own:
+            found[own] = hashlib.sha256(pack_mask(label.flat.with_array(label.own[own]))).hexdigest()[:16]
+        _fingerprints[label] = found
     return _fingerprints[label]
 
 
-def marks_of(label: Label, organs: Iterable[Organ], filled: Label | None = None) -> set[Mark]:
+def marks_of(label: Label, organs: Iterable[Structure], filled: Label | None = None) -> set[Mark]:
     """The marks of these organs in every form in which they come back from an editor unchanged.
 
     Reading a label fills the holes in its skin, and flattening it hides what lies under `unreadable`.
@@ -58,45 +65,50 @@ def marks_of(label: Label, organs: Iterable[Organ], filled: Label | None = None)
     return {mark for form in forms for mark in fingerprints(form).items() if mark[0] in organs}
 
 
-def state_notes(label: Label, states: Mapping[Organ, State]) -> dict[str, str]:
+def state_notes(label: Label, states: Mapping[Structure, State]) -> dict[str, str]:
     """Notes for `write_label` that give the states of these organs."""
     return _notes((mark, states[mark[0]]) for mark in fingerprints(label).items() if mark[0] in states)
 
 
-def write_proposal(label: Label, path: Path, given: Iterable[Organ] = ()) -> None:
-    """Write a model's result. Every organ but the `given` ones, which a person drew, counts as predicted."""
+def proposal_notes(label: Label, given: Iterable[Structure] = ()) -> dict[str, str]:
+    """Notes for a model's result. All but the `given` structures, which a person drew, count as predicted."""
     marks = marks_of(label, set(label.traced).difference(given))
-    write_label(label, path, notes=_notes((mark, State.PREDICTED) for mark in sorted(marks)))
+    return _notes((mark, State.PREDICTED) for mark in sorted(marks))
 
 
-def log_beside_image(image: Path, checksum: str, label: Label, given: Iterable[Organ] = ()) -> None:
+def write_proposal(label: Label, path: Path, given: Iterable[Structure] = ()) -> None:
+    """Write a model's result, with its `proposal_notes`."""
+    write_label(label, path, notes=proposal_notes(label, given))
+
+
+def log_beside_image(
+    image: Path, checksum: str, label: Label, given: Iterable[Structure] = (), model: str = ""
+) -> None:
     """If the image's file lies in a studies folder, log a model's result there too.
 
     The result is then known even after a program that drops headers, such as Slicer, has saved it.
     """
-    if folder := next(filter(is_studies_folder, image.absolute().parents), None):
+    if folder := studies_folder_of(image):
         # The result's own header still tells.
         with suppress(OSError, PleuraError):
             marks = marks_of(label, set(label.traced).difference(given))
-            ProposalLog(StudiesFolder(folder)).add(checksum, marks)
+            ProposalLog(StudiesFolder(folder)).add(checksum, marks, model)
 
 
 def noted_marks(notes: Mapping[str, object]) -> dict[Mark, State]:
     entries = re.findall(r"(\w+):(\w+):(\w+)", str(notes.get(STATES_NOTE, "")))
     return {
-        (organ, mask): State(state)
-        for name, state, mask in entries
-        if (organ := organ_named(name)) and state in tuple(State)
+        (structure_keyed(name), mask): State(state) for name, state, mask in entries if state in tuple(State)
     }
 
 
-def noted_states(path: Path, label: Label) -> dict[Organ, State]:
+def noted_states(path: Path, label: Label) -> dict[Structure, State]:
     """The states that a file's header gives for those organs of its label that are still as it says."""
     noted = noted_marks(read_header(path).notes)
     return {mark[0]: noted[mark] for mark in (fingerprints(label).items() if noted else ()) if mark in noted}
 
 
-def model_output_in(path: Path, label: Label) -> frozenset[Organ]:
+def model_output_in(path: Path, label: Label) -> frozenset[Structure]:
     """The organs of a file's label that its header shows to be a model's unchanged output."""
     return frozenset(organ for organ, state in noted_states(path, label).items() if state in MODEL_OUTPUT)
 
@@ -105,6 +117,14 @@ def _notes(entries: Iterable[tuple[Mark, State]]) -> dict[str, str]:
     return {
         STATES_NOTE: " ".join(f"{organ.key}:{state}:{mask}" for (organ, mask), state in entries) or "none"
     }
+
+
+class LoggedProposal(NamedTuple):
+    """`seconds` count from 1970. They and `model` are 0 and empty where an earlier release kept no record."""
+
+    mark: Mark
+    seconds: int
+    model: str
 
 
 class ProposalLog:
@@ -116,18 +136,21 @@ class ProposalLog:
         self._unwritten: dict[str, set[Mark]] = {}
 
     def marks(self, checksum: str) -> set[Mark]:
-        return set(self._written(checksum)) | self._unwritten.get(checksum, set())
+        return {entry.mark for entry in self.entries(checksum)} | self._unwritten.get(checksum, set())
 
-    def add(self, checksum: str, marks: set[Mark]) -> None:
+    def add(self, checksum: str, marks: set[Mark], model: str = "") -> None:
         """Raises if they cannot be kept, so that they are not handed out either."""
-        new = (marks | self._unwritten.get(checksum, set())).difference(self._written(checksum))
+        new = (marks | self._unwritten.get(checksum, set())).difference(
+            entry.mark for entry in self.entries(checksum)
+        )
         if not new:
             return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / checksum).open("a", encoding="ascii") as file:
                 # The line break comes first, in case an earlier write was cut short.
-                file.write("".join(f"\n{organ.key} {mask}" for organ, mask in sorted(new)))
+                origin = f"{int(time.time())},{quote(model, safe='')}"
+                file.write("".join(f"\n{structure.key} {mask},{origin}" for structure, mask in sorted(new)))
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
@@ -136,8 +159,9 @@ class ProposalLog:
                 raise
             self._unwritten[checksum] = new
 
-    def _written(self, checksum: str) -> Iterator[Mark]:
+    def entries(self, checksum: str) -> Iterator[LoggedProposal]:
+        """Those on disk, oldest first."""
         with suppress(FileNotFoundError):
-            for name, mask in re.findall(rb"(\w+) (\w{16})", (self.path / checksum).read_bytes()):
-                if organ := organ_named(name.decode()):
-                    yield organ, mask.decode()
+            text = (self.path / checksum).read_text("ascii", errors="replace")
+            for name, mask, seconds, model in re.findall(r"(\w+) (\w{16})(?:,(\d+),(\S*))?", text):
+                yield LoggedProposal((structure_keyed(name), mask), int(seconds or 0), unquote(model))

@@ -6,7 +6,7 @@ from functools import partial
 
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.studies.states import SCORABLE, organs_in
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
@@ -21,7 +21,7 @@ class Seed:
 
     mark: tuple[object, ...]
     read: Callable[[], Label] = field(compare=False, repr=False)
-    drawn: frozenset[Organ] = field(default=frozenset(), compare=False, repr=False)
+    drawn: frozenset[Structure] = field(default=frozenset(), compare=False, repr=False)
 
 
 def find_seeds(studies: Studies, subject: Subject, *, skip_withheld: bool = False) -> dict[int, Seed]:

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from pleura.errors import PleuraError
 from pleura.imaging.formats import read_header
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.studies.history import FOUND, History, Version
 from pleura.studies.provenance import fingerprints, noted_marks
 from pleura.studies.states import MODEL_OUTPUT, SCORABLE, State
@@ -21,13 +21,13 @@ STALE = "its seed has since changed"
 _TOGETHER_S = 5
 
 
-def stale_organs(studies: Studies, subject: Subject) -> dict[int, dict[Organ, int]]:
+def stale_organs(studies: Studies, subject: Subject) -> dict[int, dict[Structure, int]]:
     """For each phase that has stale organs, the phase of the changed seed of each. Phases count from 0.
 
     Only a model's unchanged output can be stale. Saving it anew, or accepting it again, clears that.
     """
     histories = {index: saves for index, p in enumerate(subject.phases) if (saves := _saves(studies, p))}
-    stale: dict[int, dict[Organ, int]] = {}
+    stale: dict[int, dict[Structure, int]] = {}
     for index, saves in histories.items():
         for organ, state in saves[-1].version.states.items():
             for seed, others in histories.items() if state in MODEL_OUTPUT else ():
@@ -50,7 +50,7 @@ class _Save:
         return seconds, next((file.stat().st_mtime_ns for file in files if file.is_file()), 0)
 
     @cached_property
-    def masks(self) -> dict[Organ, str]:
+    def masks(self) -> dict[Structure, str]:
         """Each traced organ's fingerprint."""
         with suppress(PleuraError, OSError):
             notes = read_header(self._history.folder / self.version.file).notes
@@ -75,7 +75,7 @@ def _saves(studies: Studies, phase: Phase) -> list[_Save]:
     return []
 
 
-def _first_of_run(saves: Sequence[_Save], organ: Organ) -> _Save:
+def _first_of_run(saves: Sequence[_Save], organ: Structure) -> _Save:
     """The save that last vouched for the organ or, if nobody has looked at it, that brought its mask."""
     last = saves[-1]
     if organ in last.version.checked or len(saves) == 1:
@@ -83,7 +83,7 @@ def _first_of_run(saves: Sequence[_Save], organ: Organ) -> _Save:
     return list(takewhile(lambda save: save.masks.get(organ) == last.masks.get(organ), reversed(saves)))[-1]
 
 
-def _changed_since(made: _Save, seed: Sequence[_Save], organ: Organ) -> bool:
+def _changed_since(made: _Save, seed: Sequence[_Save], organ: Structure) -> bool:
     now = seed[-1]
     if organ not in now.version.checked or now.moment <= made.moment:
         return False
@@ -96,7 +96,7 @@ def _changed_since(made: _Save, seed: Sequence[_Save], organ: Organ) -> bool:
     )
 
 
-def _seen_by(made: _Save, seed: Sequence[_Save], organ: Organ) -> Iterator[_Save]:
+def _seen_by(made: _Save, seed: Sequence[_Save], organ: Structure) -> Iterator[_Save]:
     """The seed's save at that moment; else its first tracing, which may then have been an unsaved draft."""
     before = [save for save in seed if save.moment <= made.moment]
     yield from (save for save in before[-1:] if organ in save.version.checked)

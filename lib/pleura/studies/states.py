@@ -34,12 +34,18 @@ class States(dict[Structure, State]):
         return State.UNTRACED
 
 
+UNTRACED_ORGANS = States(dict.fromkeys(ORGANS, State.UNTRACED))
+
+
 def states_of(label: Label, traced: State | Mapping[AnyStructure, State]) -> States:
     """The states of all organs and of the label's own structures, given those of the traced ones."""
-    given = dict.fromkeys(label.traced, traced) if isinstance(traced, State) else States(traced.items())
-    states = States.fromkeys((*ORGANS, *sorted(label.known)), State.UNTRACED)
-    states |= dict.fromkeys(label.absent, State.ABSENT) | dict.fromkeys(label.out_of_view, State.OUT_OF_VIEW)
-    return States(states | {structure: given[structure] for structure in label.traced})
+    # A plain dict, so that a traced structure without a state is an error.
+    given: dict[Structure, State] = (
+        dict.fromkeys(label.traced, traced) if isinstance(traced, State) else dict(traced.items())
+    )
+    known = States((structure, given[structure]) for structure in label.traced)
+    known |= dict.fromkeys(label.absent, State.ABSENT) | dict.fromkeys(label.out_of_view, State.OUT_OF_VIEW)
+    return States(UNTRACED_ORGANS | dict(sorted(known.items())))
 
 
 def organs_in(states: Mapping[Structure, State], wanted: frozenset[State]) -> frozenset[Structure]:

@@ -5,17 +5,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cachetools import LRUCache
 
 from pleura.errors import PleuraError
 from pleura.files import write_json
-from pleura.imaging.formats import extension_of, write_volume
-from pleura.imaging.label import Label
+from pleura.imaging.formats import extension_of, read_header, segment_prefixes, write_volume
+from pleura.imaging.label import AnyStructure, Label
+from pleura.imaging.label_files import written_by_pleura
 from pleura.imaging.organs import Organ
-from pleura.imaging.structures import StructureTable
+from pleura.imaging.structures import OwnStructure, Structure, StructureTable
 from pleura.imaging.volume import Volume
 from pleura.studies.discovery import Finder
 from pleura.studies.folder import ConflictError, NotFoundError, StudiesFolder, check_name, read_json
@@ -33,8 +36,8 @@ from pleura.studies.history import (
 from pleura.studies.originals import original_file, read_original
 from pleura.studies.orphans import OrphanedLabels
 from pleura.studies.people import PEOPLE_FILE, People
-from pleura.studies.provenance import ProposalLog, fingerprints
-from pleura.studies.states import CHECKED, State, organs_in, states_of
+from pleura.studies.provenance import ProposalLog, fingerprints, noted_states
+from pleura.studies.states import CHECKED, State, States, organs_in, states_of
 from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Phase, Subject, checksum_of
 
@@ -51,17 +54,13 @@ class StoredLabel:
     version: Version
 
     @property
-    def states(self) -> Mapping[Organ, State]:
+    def states(self) -> Mapping[Structure, State]:
         return self.version.states
 
     def only(self, states: frozenset[State] = CHECKED) -> Label:
         """The label with every organ in another state untraced."""
         wanted = organs_in(self.states, states)
-        return (
-            self.label
-            if wanted.issuperset([*self.label.traced, *self.label.absent])
-            else self.label.only(wanted)
-        )
+        return self.label if wanted >= self.label.known else self.label.only(wanted)
 
 
 class Studies(StudiesFolder):
@@ -173,7 +172,7 @@ class Studies(StudiesFolder):
         if found is None:
             return None
         version, file = found
-        return StoredLabel(_read(phase, file, self._belonging(phase, version).names), version)
+        return StoredLabel(self._read(phase, file, self._belonging(phase, version)), version)
 
     def read_checked(self, phase: Phase, number: int, states: frozenset[State] = CHECKED) -> Label:
         """That version's organs in these states, whatever has been saved since."""
@@ -199,7 +198,7 @@ class Studies(StudiesFolder):
         self,
         phase: Phase,
         label: Label,
-        states: State | Mapping[Organ, State],
+        states: State | Mapping[AnyStructure, State],
         *,
         author: str,
         source: str = "submit",
@@ -215,7 +214,7 @@ class Studies(StudiesFolder):
         """
         if not label.grid.has_voxels_of(phase.grid):
             raise PleuraError(f"The label lies on another grid than the image {phase.id}.")
-        new_states = states_of(label, states)
+        new_states = States(dict.fromkeys(self.structures, State.UNTRACED) | states_of(label, states))
         checksum = self.checksum(phase)
         history = History(self.path, phase.id)
         with self.lock("labels"):
@@ -224,14 +223,19 @@ class Studies(StudiesFolder):
                 current = self.current(phase)
             except WithheldError:
                 current = None
-            _check_replaceable(phase, current, new_states, base, as_reviewer)
+            _check_base(phase, current, base)
+            if current and current.is_reviewed and not as_reviewer:
+                self._check_review_stands(phase, label.on(phase.grid), new_states)
+            _check_no_prediction_over_tracing(phase, current, new_states)
+            if label.out_of_view or label.known.difference(Organ):
+                self.raise_format()
             version = Version(
                 0, author, timestamp(), source, new_states, checksum, phase.signature, "", "",
                 changes=changes or {}, review=review or {},
             )  # fmt: skip
             return history.commit(label.on(phase.grid), version)
 
-    def model_output(self, phase: Phase, label: Label) -> frozenset[Organ]:
+    def model_output(self, phase: Phase, label: Label) -> frozenset[Structure]:
         """The organs whose masks were once proposed for this image, or stored as a model's."""
         marks = self.proposed.marks(self.checksum(phase)) | History(self.path, phase.id).model_output()
         return frozenset(mark[0] for mark in fingerprints(label).items() if mark in marks)
@@ -289,6 +293,44 @@ class Studies(StudiesFolder):
                 tied = version.image_checksum or checksum
                 history.record(replace(version, image_checksum=tied, image_signature=phase.signature))
 
+    def _check_review_stands(self, phase: Phase, label: Label, states: States) -> None:
+        """An annotator may work on own structures that came after a review, and on nothing else."""
+        stored = self.read_label(phase)
+        assert stored is not None
+        locked = organs_in(stored.states, frozenset({State.REVIEWED})).union(Organ, stored.label.marked)
+        before, after = fingerprints(stored.label), fingerprints(label)
+        changed = {
+            structure
+            for structure in (*states, *stored.states)
+            if (states[structure], after.get(structure)) != (stored.states[structure], before.get(structure))
+        }
+        if changed and not changed & locked and np.array_equal(label.unreadable, stored.label.unreadable):  # type: ignore[arg-type]
+            return
+        # Whoever has added a structure since is the author now.
+        reviews = takewhile(lambda version: version.is_reviewed, reversed(self.history(phase)))
+        review = next((version for version in reviews if version.is_approved), stored.version)
+        raise ConflictError(
+            f"The label of {phase.id} was reviewed by {review.author}. Ask a reviewer to reopen it."
+        )
+
+    def _read(self, phase: Phase, file: Path, version: Version) -> Label:
+        try:
+            label = read_named(file, phase.grid, version.names, self.structures)
+            if version.own_from:
+                holder, file = self._numbered(phase, version.own_from, may_be_current=False)
+                label = label.joined_with(self._read(phase, file, holder))
+        except PleuraError as error:
+            raise WithheldError(f"The label of {phase.id} is withheld. {error}") from error
+        return label
+
+    def _with_later_structures(self, phase: Phase, version: Version, file: Path) -> Version:
+        """A found file may have segments for structures that were added after it was recorded."""
+        structures = self.structures
+        if version.source != FOUND or all(own in version.states for own in structures.own):
+            return version
+        found = _own_states(file, version.digest, version.names, structures)
+        return replace(version, states=dict(sorted({**found, **version.states}.items())))
+
     def _current(self, phase: Phase) -> tuple[Version, Path] | None:
         history = History(self.path, phase.id)
         files = history.final_files()
@@ -306,18 +348,18 @@ class Studies(StudiesFolder):
         version = next(version for version in reversed(versions) if version.digest in digests)
         # The copy in the history, which no later save replaces; but the label does not depend on it.
         kept = history.folder / version.file
-        return version, kept if kept.is_file() and digest_of(kept) == version.digest else digests[
-            version.digest
-        ]
+        file = kept if kept.is_file() and digest_of(kept) == version.digest else digests[version.digest]
+        return self._with_later_structures(phase, version, file), file
 
-    def _numbered(self, phase: Phase, number: int) -> tuple[Version, Path]:
+    def _numbered(self, phase: Phase, number: int, *, may_be_current: bool = True) -> tuple[Version, Path]:
         history = History(self.path, phase.id)
         with suppress(WithheldError):
-            if (found := self._current(phase)) and found[0].number == number:
+            if may_be_current and (found := self._current(phase)) and found[0].number == number:
                 return found
         for version in history.versions():
             if version.number == number:
-                return version, history.folder / version.file
+                file = history.folder / version.file
+                return self._with_later_structures(phase, version, file), file
         raise NotFoundError(f"The label of {phase.id} has no version {number}.")
 
     def _belonging(self, phase: Phase, version: Version) -> Version:
@@ -341,6 +383,8 @@ class Studies(StudiesFolder):
             version = history.describe(file, history.next_number(), phase.grid, is_first=is_first)
         except PleuraError as error:
             raise WithheldError(f"The label of {phase.id} is withheld. {error}") from error
+        if earlier:
+            version = self._inheriting(phase, version, file, earlier[-1])
         if not self.proposed.path.exists() and not original_file(self.path, phase.id):
             return version
         checksum = self.checksum(phase)
@@ -350,13 +394,29 @@ class Studies(StudiesFolder):
             accepted |= set(fingerprints(read_original(self.path, phase, checksum)).items()) - proposed
         with suppress(PleuraError):
             for last in earlier[-1:]:
-                before = fingerprints(_read(phase, history.folder / last.file, last.names)).items()
+                before = fingerprints(self._read(phase, history.folder / last.file, last)).items()
                 accepted |= {mark for mark in before if mark in proposed and mark[0] in last.checked}
         states = dict(version.states)
-        for mark in fingerprints(_read(phase, file, version.names)).items():
+        for mark in fingerprints(self._read(phase, file, replace(version, own_from=0))).items():
             if states[mark[0]] is State.EDITED and mark in accepted | proposed:
                 states[mark[0]] = State.ACCEPTED if mark in accepted else State.PREDICTED
         return replace(version, states=states)
+
+    def _inheriting(self, phase: Phase, version: Version, file: Path, last: Version) -> Version:
+        """Most programs drop the header when they save a flat map, which deletes no own structure."""
+        own = {one: state for one, state in last.states.items() if isinstance(one, OwnStructure)}
+        is_bare = (
+            not version.names
+            and not written_by_pleura(file)
+            and not segment_prefixes(read_header(file).notes)
+        )
+        if (
+            not is_bare
+            or set(own.values()) <= {State.UNTRACED}
+            or last.image_checksum != self.checksum(phase)
+        ):
+            return version
+        return replace(version, states={**version.states, **own}, own_from=last.own_from or last.number)
 
     def _keep_found_files(self, phase: Phase) -> None:
         """Copy into the history whatever `labels/final` has that Pleura did not save, usable or not."""
@@ -385,28 +445,29 @@ def _opened_once(path: Path) -> Studies:
     return Studies(path)
 
 
-def _read(phase: Phase, file: Path, names: tuple[str, ...]) -> Label:
-    try:
-        return read_named(file, phase.grid, names)
-    except PleuraError as error:
-        raise WithheldError(f"The label of {phase.id} is withheld. {error}") from error
+@lru_cache(maxsize=4096)
+def _own_states(file: Path, digest: str, names: tuple[str, ...], structures: StructureTable) -> States:
+    with suppress(PleuraError):
+        header = read_header(file)
+        if names or segment_prefixes(header.notes):
+            label = read_named(file, header.grid, names, structures)
+            return states_of(label, dict.fromkeys(label.traced, State.EDITED) | noted_states(file, label))
+    return States()
 
 
-def _check_replaceable(
-    phase: Phase, current: Version | None, states: Mapping[Organ, State], base: int | None, as_reviewer: bool
-) -> None:
-    if current is None:
-        return
-    if base is not None and base != current.number:
+def _check_base(phase: Phase, current: Version | None, base: int | None) -> None:
+    if current and base is not None and base != current.number:
         raise ConflictError(
             f"{current.author} saved version {current.number} of {phase.id} at {current.time}, after you "
             "opened it. Nothing was saved: look at that version first."
         )
-    if current.is_reviewed and not as_reviewer:
-        raise ConflictError(
-            f"The label of {phase.id} was reviewed by {current.author}. Ask a reviewer to reopen it."
-        )
-    if unchecked := current.checked & organs_in(states, frozenset({State.PREDICTED, State.UNSEEN})):
+
+
+def _check_no_prediction_over_tracing(
+    phase: Phase, current: Version | None, states: Mapping[Structure, State]
+) -> None:
+    unseen = organs_in(states, frozenset({State.PREDICTED, State.UNSEEN}))
+    if current and (unchecked := current.checked & unseen):
         raise ConflictError(
             f"{current.author} has labelled {min(unchecked).key} in {phase.id}, and a prediction that nobody "
             "has looked at cannot replace it."

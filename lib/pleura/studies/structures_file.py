@@ -1,5 +1,6 @@
 """`structures.json`, in which a studies folder lists the lab's own structures."""
 
+from codecs import BOM_UTF8
 from functools import lru_cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pleura.errors import PleuraError
 from pleura.files import write_json
-from pleura.imaging.new_structures import new_structure
+from pleura.imaging.new_structures import checked_table, new_structure
 from pleura.imaging.structures import ONLY_ORGANS, OwnStructure, StructureTable
 from pleura.studies.folder import StudiesFolder
 
@@ -44,12 +45,7 @@ def add_structure(
 @lru_cache(maxsize=8)
 def _parsed(content: bytes) -> StructureTable:
     try:
-        listed, table = _TABLE.validate_json(content), ONLY_ORGANS
-        for structure in listed.own:
-            if new_structure(structure.key, table).key != structure.key:
-                raise PleuraError(f"{structure.key!r} is not in lower case with '_' between its words.")
-            table = table.including([structure])
+        return checked_table(_TABLE.validate_json(content.removeprefix(BOM_UTF8)).own)
     except (ValidationError, PleuraError) as error:
         cause = f"{error.errors()[0]['msg']}." if isinstance(error, ValidationError) else error
         raise PleuraError(f"{STRUCTURES_FILE} is damaged: {cause}") from error
-    return table

@@ -18,7 +18,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label_files import read_segments, write_label
 from pleura.imaging.organs import ORGANS, Organ
-from pleura.imaging.segments import UNREADABLE, absent_name
+from pleura.imaging.segments import UNREADABLE, mark_names
 from pleura.motion.propagation import METHODS, check_method
 from pleura.server.datastore import ORIGINAL
 from pleura.server.dmri.messages import ClientParams, NamedOrgan, describe_proposal, proposal_notes
@@ -135,7 +135,7 @@ def _result(proposal: Proposal, organs: tuple[Organ, ...], extension: str) -> tu
         if label.unreadable is not None:
             flat[label.unreadable] = len(names)
         write_volume(label.flat.with_array(flat), path, notes=notes | {NAMES_NOTE: " ".join(names)})
-    names += [absent_name(organ) for organ in sorted(label.absent)]
+    names += mark_names(label)
     return str(path), {"label_names": _numbered(names)} | describe_proposal(proposal)
 
 

@@ -1,0 +1,179 @@
+"""Overlapping structures in one flat map, as the stock plugin shows and submits them, and the way back.
+
+When Slicer flattens segments, a voxel goes to the last one in the list that holds it. What the map shows
+is taken as it is. Only what it can have hidden is put back, from the label that the person was given.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+
+import numpy as np
+
+from pleura.imaging.boxes import Box
+from pleura.imaging.label import Label
+from pleura.imaging.organs import INNER_ORGANS, Organ
+from pleura.imaging.structures import OwnStructure, Structure
+
+# Ours, in voxels: a sheet is one or two thick, and a little more along an axis that crosses it at a slant.
+_WIDEST_GAP = 3
+# Ours: a lesion has most of its surface against its organ, and the heart a third against either lung.
+_LEAST_ENCLOSED = 0.7
+_HIDDEN = 255
+
+
+def flattened(label: Label, structures: Sequence[Structure]) -> np.ndarray:
+    """A map in which value k is the k-th structure, and the unreadable region follows the last one.
+
+    Own structures lie over the organs, smaller ones over larger ones, so that each shows as far as it can.
+    """
+    values = np.zeros(len(Organ) + 1, np.uint8)
+    for value, structure in enumerate(structures, 1):
+        if isinstance(structure, Organ):
+            values[structure] = value
+    flat = values[label.flat.array]
+    for own in _lowest_first(label):
+        if own in structures:
+            flat[label.own[own]] = structures.index(own) + 1
+    if label.unreadable is not None:
+        flat[label.unreadable] = len(structures) + 1
+    return flat
+
+
+def unflattened(
+    visible: Label,
+    order: Sequence[Structure],
+    earlier: Label | None = None,
+    predict: Callable[[], Label | None] = lambda: None,
+) -> Label:
+    """The label that a flat map was made from, as far as that can be known.
+
+    `visible` is what the map shows, with no holes filled, and `order` lists its segments. `earlier` is the
+    label that was edited. An organ that is not in it is continued beneath a structure that it encloses, or
+    that `predict`, a model's label, puts inside it.
+    """
+    earlier = earlier or Label.from_masks({}, visible.grid)
+    masks = [*visible.own.values(), *earlier.own.values()]
+    boxes = [box for box in map(Box.around, masks) if box]
+    if not boxes:
+        return visible
+    region = reduce(Box.union, boxes).enlarged(_WIDEST_GAP).slices
+    flat_map = _FlatMap(visible, order, earlier, region)
+    own = {}
+    for structure in order:
+        if isinstance(structure, OwnStructure) and structure not in visible.marked:
+            own[structure] = np.zeros(visible.grid.shape, bool)
+            own[structure][region] = flat_map.own_mask(structure)
+    flat = visible.flat.array.copy()
+    flat[region] = flat_map.organs(predict)
+    return replace(
+        visible,
+        flat=visible.flat.with_array(flat),
+        own={one: mask for one, mask in own.items() if mask.any()},
+    )
+
+
+class _FlatMap:
+    """The part of a submitted map, and of the earlier label, in which there are own structures."""
+
+    def __init__(
+        self, visible: Label, order: Sequence[Structure], earlier: Label, region: tuple[slice, ...]
+    ) -> None:
+        self._visible, self._order, self._earlier, self._region = visible, order, earlier, region
+        self._flat, self._before = visible.flat.array[region], earlier.flat.array[region]
+        # Each voxel's place in the list of segments, from 1.
+        self._places = flattened(_cropped(visible, region), order)
+        self._shown = shown = flattened(_cropped(earlier, region), order)
+        is_own = np.array([False, *(isinstance(one, OwnStructure) for one in order), False])
+        # Erasing an own structure leaves nothing on screen where there were organs beneath it.
+        self._covered = is_own[self._places] | (is_own[shown] & (self._places == 0))
+
+    def own_mask(self, structure: OwnStructure) -> np.ndarray:
+        place = self._order.index(structure) + 1
+        mask = self._places == place
+        if structure not in self._earlier.own:
+            return mask
+        before, was_shown = self._earlier.own[structure][self._region], self._shown == place
+        hidden = before & ((self._places > place) | ~was_shown)
+        is_erased = not mask.any() and (was_shown & ~hidden).any()
+        return mask if is_erased else mask | hidden
+
+    def organs(self, predict: Callable[[], Label | None]) -> np.ndarray:
+        kept = [organ for organ in self._earlier.traced_organs if self._goes_on(organ)]
+        lookup = np.zeros(len(Organ) + 1, np.uint8)
+        if Organ.SKIN in kept:
+            lookup[1:] = Organ.SKIN
+        lookup[kept] = kept
+        flat = np.where(self._covered, lookup[self._before], self._flat)
+        self._bridge_gaps(flat)
+        if new := [
+            organ for organ in self._visible.traced_organs if organ in INNER_ORGANS and organ not in kept
+        ]:
+            self._continue_beneath_solids(flat, new, cache(predict))
+        return flat
+
+    def _goes_on(self, organ: Organ) -> bool:
+        """Whether an earlier organ is still there: in sight, or wholly covered, as a lung by its lobes."""
+        if organ not in self._order or organ in self._visible.marked:
+            return False
+        if organ in self._visible.traced_organs:
+            return True
+        covered = np.count_nonzero((self._before == organ.value) & self._covered)
+        return covered == np.count_nonzero(self._earlier.flat.array == organ.value)
+
+    def _bridge_gaps(self, flat: np.ndarray) -> None:
+        """Where an outline was moved across a thin cover, the voxels beneath follow those on both sides."""
+        values = np.pad(np.where(self._covered, _HIDDEN, self._flat), _WIDEST_GAP, constant_values=_HIDDEN)
+        is_changed = np.pad(self._flat != self._before, _WIDEST_GAP).ravel()
+        voxels = np.flatnonzero(np.pad(self._covered, _WIDEST_GAP))
+        bridged, steps = np.full(len(voxels), _HIDDEN, np.uint8), np.array(values.strides) // values.itemsize
+        shape, values = values.shape, values.ravel()
+        for step in steps:
+            ends = []
+            for direction in (-step, step):
+                end = voxels + direction
+                for _ in range(_WIDEST_GAP - 1):
+                    end += direction * (values[end] == _HIDDEN)
+                ends.append(end)
+            first, last = ends
+            agree = (values[first] == values[last]) & (values[first] != _HIDDEN)
+            agree &= (last - first <= (_WIDEST_GAP + 1) * step) & (is_changed[first] | is_changed[last])
+            # An organ on both sides outweighs the skin, or nothing, along another axis.
+            agree &= (bridged == _HIDDEN) | (bridged <= Organ.SKIN)
+            bridged[agree] = values[first[agree]]
+        found = bridged != _HIDDEN
+        flat[tuple(axis - _WIDEST_GAP for axis in np.unravel_index(voxels[found], shape))] = bridged[found]
+
+    def _continue_beneath_solids(
+        self, flat: np.ndarray, new: Sequence[Organ], predict: Callable[[], Label | None]
+    ) -> None:
+        from scipy import ndimage
+
+        for structure, mask in self._visible.own.items():
+            if structure.is_sheet:
+                continue
+            pieces = ndimage.label(mask[self._region])[0]
+            for number, slices in enumerate(ndimage.find_objects(pieces), 1):
+                around = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in slices)
+                piece = pieces[around] == number
+                rim = self._flat[around][ndimage.binary_dilation(piece) & ~self._covered[around]]
+                touching = np.bincount(rim, minlength=len(Organ) + 1)
+                host = next((o for o in new if touching[o] > _LEAST_ENCLOSED * len(rim)), None)
+                if host is None and touching[new].any() and (predicted := predict()):
+                    beneath = predicted.flat.array[self._region][around][piece]
+                    host = next((o for o in new if touching[o] and (beneath == o.value).mean() > 0.5), None)
+                if host:
+                    flat[around][piece & (flat[around] <= Organ.SKIN.value)] = host
+
+
+def _cropped(label: Label, region: tuple[slice, ...]) -> Label:
+    """Only its arrays are of use: the affine is not moved."""
+    return Label(
+        label.flat.with_array(label.flat.array[region]),
+        unreadable=None if label.unreadable is None else label.unreadable[region],
+        own={structure: mask[region] for structure, mask in label.own.items()},
+    )
+
+
+def _lowest_first(label: Label) -> list[OwnStructure]:
+    return sorted(label.own, key=lambda own: (own.is_sheet, -np.count_nonzero(label.own[own]), own.key))
