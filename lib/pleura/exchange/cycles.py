@@ -1,8 +1,6 @@
 """The labels of whole cycles, as reports and exports take them from a studies folder."""
 
-import hashlib
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,16 +15,16 @@ from pleura.analysis.quantities import (
     Derivation,
 )
 from pleura.errors import PleuraError
-from pleura.files import shipped_model
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
-from pleura.studies.history import History, digest_of
+from pleura.studies.history import History
 from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.staleness import STALE, stale_organs
 from pleura.studies.states import MODEL_OUTPUT, State
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
-from pleura.training.versions import ModelVersions, PinnedModel, model_files
+from pleura.training.model_names import model_name
+from pleura.training.versions import ModelVersions, PinnedModel
 
 
 class Cycles:
@@ -87,7 +85,7 @@ def _predicted(
     seeds = read_seeds(find_seeds(studies, subject))
     images = [studies.image(phase) for phase in subject.phases]
     found = predict_cycle(model.load(Segmenter.load), images, seeds)
-    cycle, name = LabelledCycle([], dict(stored.derivations)), _name_of(model)
+    cycle, name = LabelledCycle([], dict(stored.derivations)), model_name(model)
     for index, ((_, checked), prediction) in enumerate(zip(stored.phases, found.phases, strict=True)):
         cycle.phases.append(LabelledPhase(prediction.label, checked))
         for organ in set(Organ) - checked:
@@ -100,10 +98,3 @@ def _predicted(
                 method, State.PREDICTED.value, "", name, prediction.confidence.get(organ), flags
             )
     return cycle
-
-
-@lru_cache(maxsize=1)
-def _name_of(model: PinnedModel) -> str:
-    """Its version, and a digest of its weights that is the same on every machine."""
-    digest = hashlib.sha256("".join(map(digest_of, model_files(model.folder))).encode()).hexdigest()[:8]
-    return f"{'shipped' if model.folder == shipped_model('dmri') else model.folder.name}-{digest}"
