@@ -255,6 +255,24 @@ def _on_another_grid(path: Path, found: Grid, wanted: Grid) -> PleuraError:
     )
 
 
+def _shared_layers(masks: list[np.ndarray]) -> tuple[list[np.ndarray], list[tuple[int, int]]]:
+    """Layers that hold the masks, and each mask's layer and value. Masks that do not overlap share one.
+
+    Slicer's time to read a file grows with its layers.
+    """
+    layers: list[np.ndarray] = []
+    places = []
+    for value, mask in enumerate(masks, 1):
+        free = next(
+            (n for n, layer in enumerate(layers) if not np.logical_and(layer, mask).any()), len(layers)
+        )
+        if free == len(layers):
+            layers.append(np.zeros_like(mask, np.uint8))
+        layers[free] += mask * np.uint8(value)
+        places.append((free, value))
+    return layers, places
+
+
 def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: Mapping[str, str]) -> None:
     """On layers of their own, the skin, own structures and the unreadable region harm no organ."""
     flat = label.flat.array
@@ -264,9 +282,10 @@ def _write_segmentation(label: Label, path: Path, skin_layer: bool, own_notes: M
         (organ.key, organ.colour, 0 if organ is Organ.SKIN else inner, organ.value)
         for organ in label.traced_organs
     ]
-    for structure in label.traced_own:
-        segments.append((structure.key, structure.colour, len(layers), 1))
-        layers.append(label.own[structure])
+    own_layers, places = _shared_layers([label.own[structure] for structure in label.traced_own])
+    for structure, (layer, value) in zip(label.traced_own, places, strict=True):
+        segments.append((structure.key, structure.colour, len(layers) + layer, value))
+    layers += own_layers
     marks = enumerate(mark_names(label).items(), len(Organ) + 1)
     segments += [(name, structure.colour, inner, value) for value, (name, structure) in marks]
     if label.unreadable is not None:
