@@ -51,6 +51,10 @@ class EdgeNet(nn.Module):
 
         The drafts are read at a quarter of the resolution, so the edges must come from the image.
         """
+        return self.with_features(slices, drafts)[0]
+
+    def with_features(self, slices: Tensor, drafts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, the features that they come from (stride 2), and the backbone's textures (stride 4)."""
         coarse = functional.avg_pool2d(drafts, 4).contiguous(memory_format=torch.channels_last)
         maps = self.backbone(slices, self.drafts(coarse))
         features = self.lateral[3](maps[3])
@@ -58,6 +62,5 @@ class EdgeNet(nn.Module):
             above = functional.interpolate(self.narrow[level](features), scale_factor=2.0)
             features = self.merge[level](self.lateral[level](maps[level]) + above)
         change = functional.pixel_shuffle(self.head(features).float(), 2)
-        return change + functional.interpolate(
-            DRAFT_LOGIT * (2 * coarse - 1), scale_factor=4.0, mode="bilinear"
-        )
+        drafted = functional.interpolate(DRAFT_LOGIT * (2 * coarse - 1), scale_factor=4.0, mode="bilinear")
+        return change + drafted, features, maps[1]

@@ -16,8 +16,8 @@ from pleura.segmentation.crops import Crop
 from pleura.segmentation.delineation import SMALLEST_ORGAN_ML, TEMPERATURE, Outline, soft_dice, without_strays
 from pleura.segmentation.recognition import ORGANS_OF_CLASS
 
-EDGE_CLASSES = ORGANS_OF_CLASS[1:]
-_CLASS = {organ: index for index, organs in enumerate(EDGE_CLASSES) for organ in organs}
+EDGE_CLASSES = ORGANS_OFEDGE_CLASS[1:]
+EDGE_CLASS = {organ: index for index, organs in enumerate(EDGE_CLASSES) for organ in organs}
 # Finer pixels are merged to save time, and coarser ones are interpolated.
 PIXEL_RANGE_MM = (1.35, 2.0)
 THINNEST_SLICE_MM = 3.5
@@ -40,12 +40,14 @@ def pixel_mm(grid: Grid) -> float:
 
 def with_edges(network: EdgeNet, scan: Volume, drafts: Mapping[Organ, Outline]) -> dict[Organ, Outline]:
     """ABCNet's outlines redrawn. The skin is kept as it is, and an organ that vanishes is left out."""
-    outlines = {organ: draft for organ, draft in drafts.items() if organ not in _CLASS}
+    outlines = {organ: draft for organ, draft in drafts.items() if organ not in EDGE_CLASS}
     for organ, of_class in edge_logits(network, scan, drafts).items():
         draft = drafts[organ]
         logits = of_class + DRAFT_WEIGHT * draft.logits.clip(-SUREST_DRAFT, SUREST_DRAFT)
         for twin in (
-            drafts[other] for other in drafts if other is not organ and _CLASS.get(other) == _CLASS[organ]
+            drafts[other]
+            for other in drafts
+            if other is not organ and EDGE_CLASS.get(other) == EDGE_CLASS[organ]
         ):
             theirs = _on_region(twin, draft.region) > draft.logits
             np.negative(np.abs(logits), out=logits, where=theirs)
@@ -72,22 +74,23 @@ def edge_logits(network: EdgeNet, scan: Volume, outlines: Mapping[Organ, Outline
     drafted = {organ: outline for organ, outline in outlines.items() if organ is not Organ.SKIN}
     if not drafted:
         return {}
-    crop = _crop_around(reduce(Box.union, (outline.box for outline in drafted.values())), grid)
+    organs = reduce(Box.union, (outline.box for outline in drafted.values()))
+    crop = edge_crop(organs.enlarged(np.ceil(MARGIN_MM / grid.spacing)).clipped(grid.shape), grid)
     masks = np.zeros((len(EDGE_CLASSES), *grid.shape), bool)
     for organ, outline in drafted.items():
-        masks[_CLASS[organ]][outline.region] |= outline.logits > 0
+        masks[EDGE_CLASS[organ]][outline.region] |= outline.logits > 0
     slices = crop.intensities(scan).movedim(axis, 0)[:, None]
     drafts = torch.stack([crop.of(mask).movedim(axis, 0) for mask in masks], dim=1)
     logits = _in_batches(network, slices, drafts, round(MARGIN_MM / pixel_mm(grid)))
     return {
-        organ: crop.on_region(logits[:, _CLASS[organ]].movedim(0, axis).numpy(), outline.region)
+        organ: crop.on_region(logits[:, EDGE_CLASS[organ]].movedim(0, axis).numpy(), outline.region)
         for organ, outline in drafted.items()
     }
 
 
-def _crop_around(organs: Box, grid: Grid) -> Crop:
+def edge_crop(box: Box, grid: Grid) -> Crop:
+    """A box in the cells that the edge network reads."""
     axis = slice_axis(grid)
-    box = organs.enlarged(np.ceil(MARGIN_MM / grid.spacing)).clipped(grid.shape)
     step_mm = np.full(3, pixel_mm(grid))
     step_mm[axis] = max(grid.spacing[axis], THINNEST_SLICE_MM)
     return Crop(box, tuple(np.rint(box.size * grid.spacing / step_mm).clip(1).astype(int).tolist()))
