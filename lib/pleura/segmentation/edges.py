@@ -16,7 +16,7 @@ from pleura.segmentation.crops import Crop
 from pleura.segmentation.delineation import SMALLEST_ORGAN_ML, TEMPERATURE, Outline, soft_dice, without_strays
 from pleura.segmentation.recognition import ORGANS_OF_CLASS
 
-EDGE_CLASSES = ORGANS_OFEDGE_CLASS[1:]
+EDGE_CLASSES = ORGANS_OF_CLASS[1:]
 EDGE_CLASS = {organ: index for index, organs in enumerate(EDGE_CLASSES) for organ in organs}
 # Finer pixels are merged to save time, and coarser ones are interpolated.
 PIXEL_RANGE_MM = (1.35, 2.0)
