@@ -77,6 +77,7 @@ class Worklist:
                     "need": max((scores[key].need for key in open_ids if key in scores), default=None),
                     "held_by": holders.get(subject.id),
                     "skipped": skipped.get(subject.id),
+                    "reading": None,
                 }
             )
         return sorted(rows, key=_urgency)

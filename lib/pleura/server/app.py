@@ -90,6 +90,10 @@ class BaseApp(MONAILabelApp):
         """Loops that run in threads while the app is served. Each ends once `stopped` is set."""
         return []
 
+    def dispatcher(self, main: ASGIApp, serve: Callable[[Sequence[APIRouter]], ASGIApp]) -> ASGIApp:
+        """What gets each admitted request: `main`, or else other routes, which `serve` makes a web app of."""
+        return main
+
     def web_app(self) -> ASGIApp:
         return web_app(self)
 
@@ -129,7 +133,7 @@ class BaseApp(MONAILabelApp):
         An image from outside the folder, by `session_id` or a script's path, reaches the task as `file`.
         The result's `file` is temporary, and the caller deletes it.
         """
-        task = self.model(request.get("model"))
+        self.model(request.get("model"))
         request = {"client_id": NAMELESS, **request, "image": str(request.get("image", ""))}
         request["model"] = request.get("model") or next(iter(self._infers))
         with ExitStack() as files:
@@ -137,8 +141,12 @@ class BaseApp(MONAILabelApp):
                 request["file"] = str(files.enter_context(self.sessions().file(request["session_id"])))
             elif "caller" not in request and self._is_outside_file(request["image"]):
                 request["file"] = request["image"]
-            file, params = task(request)
+            file, params = self.task_for(request)(request)
         return {"label": file, "tag": ORIGINAL, "file": file, "params": params}
+
+    def task_for(self, request: Mapping[str, Any]) -> Any:
+        """The model that answers a request for inference."""
+        return self.model(request["model"])
 
     def batch_infer(self, request: Mapping[str, Any], datastore: Datastore | None = None) -> dict[str, Any]:
         """Returns `result`, a sentence; `images`, the ids that were done; and `failed`, id -> cause."""

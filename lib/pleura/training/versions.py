@@ -39,14 +39,17 @@ class Verdict:
 class ModelVersions:
     """`models/<kind>/v0001/` and so on, and `current.json`, which names the one that is served."""
 
-    def __init__(self, studies: StudiesFolder, kind: str = "dmri") -> None:
-        self._studies, self._kind = studies, kind
+    def __init__(self, studies: StudiesFolder, kind: str = "dmri", *, fixed: int | None = None) -> None:
+        """With `fixed`, that version counts as the served one."""
+        self._studies, self._kind, self._fixed = studies, kind, fixed
         self.path = studies.path / "models" / kind
         # A run's checkpoints, kept until it ends so that a stopped one can resume.
         self.unfinished = self.path / "unfinished"
 
     def current(self) -> int:
         """The served version; 0 is the shipped model. With no pointer, the latest that passed validation."""
+        if self._fixed is not None:
+            return self._fixed
         number = read_side_file(self.path / "current.json").get("version")
         if isinstance(number, int):
             return number
@@ -143,11 +146,12 @@ class PinnedModel:
         return f"{self.folder.name}-{self.signature[:8]}"
 
     def load(self, read: Callable[[Path], Loaded]) -> Loaded:
-        """What `read` makes of the folder. A process keeps its latest model, and its threads share it."""
+        """What `read` makes of the folder. A process keeps its latest models, and its threads share them."""
         with _loading:
             return cast(Loaded, _latest(self, read))
 
 
-@lru_cache(maxsize=1)
+# The served model, and the earlier ones that independent readings use.
+@lru_cache(maxsize=3)
 def _latest(model: PinnedModel, read: Callable[[Path], object]) -> object:
     return read(model.folder)

@@ -12,6 +12,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask
 from monailabel.interfaces.tasks.scoring import ScoringMethod
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
+from starlette.types import ASGIApp
 
 from pleura.annotation.service import AnnotationService
 from pleura.errors import PleuraError
@@ -19,18 +20,13 @@ from pleura.imaging.organs import Organ
 from pleura.server.app import BaseApp
 from pleura.server.dmri import trainer
 from pleura.server.dmri.datastore import StudiesDatastore
-from pleura.server.dmri.datastore_routes import DatastoreRoutes
-from pleura.server.dmri.infers import (
-    AutomaticTask,
-    PropagationTask,
-    ProposalTask,
-    RefineTask,
-    SegmentationTask,
-)
+from pleura.server.dmri.infers import AutomaticTask, ProposalTask
 from pleura.server.dmri.lab_models import LabModel, lab_tasks
-from pleura.server.dmri.model_routes import ModelRoutes
+from pleura.server.dmri.parts import built_in_tasks, label_routers
+from pleura.server.dmri.reading_apps import ReadingApps
+from pleura.server.dmri.reading_dispatch import ReadingDispatch
+from pleura.server.dmri.reading_routes import ReadingRoutes
 from pleura.server.dmri.strategies import UncertaintyScoring, worklist_strategies
-from pleura.server.dmri.subject_routes import SubjectRoutes
 from pleura.server.retraining import RetrainTask
 from pleura.studies.store import Studies
 from pleura.studies.users import NAMELESS
@@ -55,15 +51,11 @@ class DmriApp(BaseApp, MONAILabelApp):
 
     def init_datastore(self) -> StudiesDatastore:
         self.annotation = AnnotationService(self.folder, lambda saved: self.on_save_label(saved, saved))
+        self.reading_apps = ReadingApps(self.annotation)
         return StudiesDatastore(self.annotation)
 
     def init_infers(self) -> dict[str, InferTask]:
-        """Auto-run takes the first. SmartEdit is not offered: it sends no mask, so it would wipe edits."""
-        return {
-            "propagation": PropagationTask(self.annotation),
-            "segmentation": SegmentationTask(self.annotation),
-            "refine": RefineTask(self.annotation),
-        } | lab_tasks(self.app_dir)
+        return {**built_in_tasks(self.annotation), **lab_tasks(self.app_dir)}
 
     def init_strategies(self) -> dict[str, Strategy]:
         return worklist_strategies(self.annotation)
@@ -86,30 +78,44 @@ class DmriApp(BaseApp, MONAILabelApp):
     def info(self, request: object = None) -> dict[str, Any]:
         return super().info() | {"model_version": self.annotation.predictor.model_version()}
 
+    def task_for(self, request: Mapping[str, Any]) -> Any:
+        reading = self.reading_apps.for_inference(request)
+        return reading.task(request["model"]) if reading else super().task_for(request)
+
     def next_sample(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        sample = super().next_sample(request)
+        """A person's independent readings come before the ordinary work."""
+        person, caller, apps = request.get("client_id") or NAMELESS, request.get("caller"), self.reading_apps
+        request = {**request, "client_id": person, "without": apps.hidden_from(caller).keys()}
+        sample = apps.next_sample(request) or super().next_sample(request)
+        if not sample.get("id") and apps.forget_skips(person):
+            sample = apps.next_sample(request | {"skip_subject": False})
         if not sample.get("id"):
             return {}
-        person = request.get("client_id") or NAMELESS
-        self.annotation.open(self.datastore().phase(sample["id"]), person)
-        return sample | self.datastore().hand_out(sample["id"], request.get("caller"))
+        subject, phase = self.annotation.uploads.locate(sample["id"], person, own_first=False)
+        reading = apps.for_subjects(caller, [subject.id])
+        (reading or self).annotation.open(phase, person)
+        if caller and caller.user:
+            apps.note_opened(person, subject.id, reading)
+        return sample | self.datastore().hand_out(phase.id, caller)
 
     def routers(self) -> Sequence[APIRouter]:
-        return [
-            DatastoreRoutes(self.datastore(), self.annotation).router,
-            SubjectRoutes(self.annotation).router,
-            ModelRoutes(self.annotation).router,
-        ]
+        readings = ReadingRoutes(self.annotation, self.reading_apps.readings)
+        return [*label_routers(self.datastore(), self.annotation), readings.router]
+
+    def dispatcher(self, main: ASGIApp, serve: Callable[[Sequence[APIRouter]], ASGIApp]) -> ASGIApp:
+        return ReadingDispatch(main, serve, self.reading_apps, self.annotation, self.datastore())
 
     def workers(self) -> Sequence[Callable[[], None]]:
         logger.info("Found %d subjects in %s.", len(self.folder.subjects), self.folder.path)
         return [
             partial(self.annotation.catalogue.watch, self.stopped, self.requests),
             partial(self.annotation.prefetcher.run, self.stopped, self._may_score),
+            partial(self.reading_apps.prefetch, self.stopped),
         ]
 
     def stop(self) -> None:
         self.annotation.jobs.cancel_all()
+        self.reading_apps.cancel_jobs()
         super().stop()
 
     def _may_score(self) -> bool:

@@ -76,6 +76,7 @@ class SubjectRoutes:
         return {
             "id": subject.id,
             "held_by": self._worklist.holder(subject),
+            "reading": None,
             "phases": phases,
         }
 

@@ -1,10 +1,12 @@
 """An app as a web application: its routes behind the guard, with a sentence for every failure."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,15 +25,26 @@ _STATUSES = {NotAllowedError: 403, NotFoundError: 404, ConflictError: 409, BusyE
 
 
 def web_app(app: "BaseApp") -> ASGIApp:
-    # A redirect would lose the token of a personal address, so routes list both spellings instead.
-    # FastAPI's documentation pages would load scripts from the internet.
-    web = FastAPI(title=app.name, version=app.version, docs_url=None, redoc_url=None, redirect_slashes=False)
-    for router in (*app.routers(), TaskRoutes(app).router, login_routes(app.users)):
-        web.include_router(router)
-    web.add_exception_handler(RequestValidationError, _invalid_request)
-    web.add_exception_handler(HTTPException, _refusal)
-    web.add_middleware(_FailureReplies, app.requests)
-    return Guard(web, app.users, app.settings.allow_hosts.split(","))
+    # One state for all routes, since it holds the limits on requests in hand.
+    state = State()
+
+    def serve(routers: Sequence[APIRouter]) -> ASGIApp:
+        # A redirect would lose the token of a personal address, so routes list both spellings instead.
+        # FastAPI's documentation pages would load scripts from the internet.
+        web = FastAPI(
+            title=app.name, version=app.version, docs_url=None, redoc_url=None, redirect_slashes=False
+        )
+        web.state = state
+        for router in routers:
+            web.include_router(router)
+        web.add_exception_handler(RequestValidationError, _invalid_request)
+        web.add_exception_handler(HTTPException, _refusal)
+        web.add_middleware(_FailureReplies, app.requests)
+        return web
+
+    main = serve([*app.routers(), TaskRoutes(app).router, login_routes(app.users)])
+    dispatcher = _FailureReplies(app.dispatcher(main, serve), app.requests)
+    return Guard(dispatcher, app.users, app.settings.allow_hosts.split(","))
 
 
 def explain(error: Exception) -> tuple[int, str]:

@@ -1,0 +1,119 @@
+"""The two labels of each phase that has been read twice."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from pleura.analysis.differences import TwoLabels
+from pleura.imaging.label import Label
+from pleura.imaging.structures import Structure
+from pleura.studies.double_readings import DoubleReading, DoubleReadings
+from pleura.studies.folder import folded
+from pleura.studies.history import Version
+from pleura.studies.reading_store import ReadingStore
+from pleura.studies.states import CHECKED, State, organs_in
+from pleura.studies.store import Studies
+from pleura.studies.subjects import Phase
+
+# The sources of versions that change a reader's work without being a reading.
+_NO_READING = ("review", "reopen", "batch")
+
+
+@dataclass(frozen=True)
+class SavedReading:
+    """One reader's version of a phase, read from its store when it is first needed."""
+
+    store: Studies
+    phase: Phase
+    version: Version
+
+    @cached_property
+    def label(self) -> Label:
+        """Only the structures that the reader checked. Raises `WithheldError`."""
+        return self.store.read_checked(self.phase, self.version.number)
+
+
+@dataclass(frozen=True)
+class ReadingPair:
+    phase: Phase
+    index: int
+    first: SavedReading
+    second: SavedReading
+
+    @property
+    def structures(self) -> list[Structure]:
+        """Those that both have checked, that both had in view, and that at least one has found."""
+        in_view, states = CHECKED - {State.OUT_OF_VIEW}, [s.version.states for s in (self.first, self.second)]
+        both = organs_in(states[0], in_view) & organs_in(states[1], in_view)
+        return sorted(one for one in both if any(side[one] is not State.ABSENT for side in states))
+
+    @property
+    def is_repeat(self) -> bool:
+        return folded(self.first.version.author) == folded(self.second.version.author)
+
+    def labels(self) -> TwoLabels:
+        accepted = [
+            organs_in(s.version.states, frozenset({State.ACCEPTED})) for s in (self.first, self.second)
+        ]
+        return TwoLabels(
+            self.phase.id, self.first.label, self.second.label, self.structures, accepted[0] & accepted[1]
+        )
+
+
+def reading_pairs(readings: DoubleReadings, reading: DoubleReading) -> Iterator[ReadingPair]:
+    """A pair for each phase that both have read. Raises `WithheldError` if an image has changed since.
+
+    The first is the subject's ordinary label, or the reader's own earlier reading if they have one.
+    """
+    subject, store = readings.subject(reading), _store(readings, reading)
+    others = readings.of_subject(subject.id)
+    own = [_store(readings, one) for one in others if one.reader == reading.reader and one.id < reading.id]
+    earlier = next((s for s in reversed(own) if any(map(s.history, subject.phases))), None)
+    limits = [one.first_until for one in others if one.id == reading.id or one.settled]
+    readings.studies.orphans.reattach(subject.phases)
+    for index, phase in enumerate(subject.phases):
+        second = store.current(phase)
+        if earlier:
+            first = earlier.current(phase)
+        else:
+            last = min((sum(limit[index : index + 1]) for limit in limits if limit is not None), default=None)
+            first = _first_reading(readings.studies, phase, last)
+        if first and second and first.checked and second.checked:
+            saved = SavedReading(earlier or readings.studies, phase, first)
+            yield ReadingPair(phase, index, saved, SavedReading(store, phase, second))
+
+
+def first_readers(pairs: Iterable[ReadingPair]) -> str:
+    return ", ".join(dict.fromkeys(pair.first.version.author for pair in pairs))
+
+
+def tracers(studies: Studies, phase: Phase) -> set[str]:
+    """The folded names of all who have saved a checked label of this phase, reviewers too."""
+    saved = studies.history(phase)
+    return {folded(version.author) for version in saved if version.checked and version.source != "batch"}
+
+
+def _first_reading(studies: Studies, phase: Phase, last: int | None) -> Version | None:
+    """The tracer's last version up to number `last`; a reviewer's only if nobody else saved one."""
+    if (current := studies.current(phase)) is None:
+        return None
+    history = {version.number: version for version in (*studies.history(phase), current)}
+    until = current.number if last is None else min(last, current.number)
+    checked = [version for number, version in history.items() if number <= until and version.checked]
+    readings = [_restored(version, history) for version in checked]
+    traced = [version for version in readings if version.source not in _NO_READING]
+    return next(reversed(traced or readings), None)
+
+
+def _restored(version: Version, history: Mapping[int, Version]) -> Version:
+    """The version that this one brought back, or else itself."""
+    kind, _, number = version.source.partition(" ")
+    if kind == "restore" and number.isdecimal() and int(number) < version.number and int(number) in history:
+        return _restored(history[int(number)], history)
+    return version
+
+
+def _store(readings: DoubleReadings, reading: DoubleReading) -> ReadingStore:
+    store = ReadingStore(readings, reading)
+    store.orphans.reattach(phase for subject in store.subjects for phase in subject.phases)
+    return store
