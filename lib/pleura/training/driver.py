@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -53,6 +53,14 @@ def is_gain(before: float, after: float) -> bool:
     return round(after - before, 9) >= LEAST_GAIN
 
 
+def training_lock(folder: StudiesFolder) -> AbstractContextManager[object]:
+    """Held by whatever is making the folder's next model version."""
+    try:
+        return folder.lock("retrain").acquire(blocking=False)
+    except Timeout:
+        raise ConflictError("This studies folder is already being trained on.") from None
+
+
 def run_retraining(
     folder: StudiesFolder,
     kind: str,
@@ -73,10 +81,7 @@ def run_retraining(
     with ExitStack() as held:
 
         def begin() -> tuple[int, Plan[Candidate], Path]:
-            try:
-                held.enter_context(folder.lock("retrain").acquire(blocking=False))
-            except Timeout:
-                raise ConflictError("This studies folder is already being trained on.") from None
+            held.enter_context(training_lock(folder))
             base, plan = versions.current(), make_plan(versions)
             checkpoints = versions.unfinished / f"{plan.recipe}-from-{base}"
             _prepare_checkpoints(checkpoints, versions.folder(base), plan.labels)

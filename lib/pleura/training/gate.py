@@ -30,15 +30,23 @@ Scores = dict[Structure, float]
 
 
 def judge(
-    old: Segmenter, new: Segmenter, validation: Sequence[Example], pause: Callable[[], None]
+    old: Segmenter,
+    new: Segmenter,
+    validation: Sequence[Example],
+    pause: Callable[[], None],
+    *,
+    may_tie: bool = False,
 ) -> Verdict:
-    """`pause` is called between scans, and may raise to end the comparison."""
+    """`pause` is called between scans, and may raise to end the comparison.
+
+    With `may_tie`, the new model has other merits, and needs only to lose nothing.
+    """
     before, after = _mean_dice((old, new), (example.read() for example in validation), pause)
     objection = _worse(before, after, CLEARLY_WORSE, "on validation")
     means = [float(np.mean(list(scores.values()) or [0])) for scores in (before, after)]
     change = f"mean validation Dice went from {means[0]:.3f} to {means[1]:.3f}"
-    if not objection and not is_gain(*means):
-        objection = f"{change}, and a new model must gain {LEAST_GAIN}"
+    if not objection and (is_gain(means[1], means[0]) if may_tie else not is_gain(*means)):
+        objection = change if may_tie else f"{change}, and a new model must gain {LEAST_GAIN}"
     if not objection and (unchecked := frozenset(Organ) - before.keys()):
         simulated = _mean_dice((old, new), _simulated(unchecked), pause)
         objection = _worse(simulated[0], simulated[1], CLEARLY_WORSE_SIMULATED, "on simulated scans")

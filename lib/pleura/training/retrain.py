@@ -70,6 +70,10 @@ def retrain(
     def plan(versions: ModelVersions) -> Plan[Model]:
         studies.people.check()
         labelled = _labelled(studies)
+        if not any(phase.scorable for phase in labelled):
+            raise PleuraError(
+                "There is nothing to learn yet: correct at least one organ and submit it first."
+            )
         set_aside = _validation_subjects(studies, versions, labelled)
         learnt = [phase for phase in labelled if phase.subject not in set_aside]
         if not learnt:
@@ -90,6 +94,29 @@ def retrain(
     return run_retraining(
         studies, "dmri", plan, minutes=minutes, on_progress=on_progress, should_stop=should_stop
     )
+
+
+def validation_examples(studies: Studies, learnt: TrainingImages) -> list[Example]:
+    """The labels that can score a model from elsewhere, which has `learnt` from these images here.
+
+    They are those of the people set aside; while there are none, of the people whom the served model has not
+    learnt from; and else of anyone, which favours the served model.
+    """
+    studies.people.check()
+    versions, labelled = ModelVersions(studies), _labelled(studies)
+    set_aside = _validation_subjects(studies, versions, labelled) if labelled else set()
+
+    def unseen_by(images: TrainingImages, phases: Sequence[_Labelled]) -> list[_Labelled]:
+        seen = {studies.person(s) for s in studies.subjects if images.include(studies, [s])}
+        return [phase for phase in phases if studies.person(phase.subject) not in seen]
+
+    usable = unseen_by(learnt, [phase for phase in labelled if phase.scorable])
+    chosen = (
+        [phase for phase in usable if phase.subject in set_aside]
+        or unseen_by(TrainingImages.of([versions.folder()], studies), usable)
+        or usable
+    )
+    return [phase.scorable for phase in chosen if phase.scorable]
 
 
 def _parts(learnt: Sequence[_Labelled], set_aside: Sequence[_Labelled]) -> list[_Part]:
@@ -177,8 +204,6 @@ def _labelled(studies: Studies) -> list[_Labelled]:
             labelled.append(_Labelled(subject, image_checksum(studies, phase), mark, checked, scorable))
     for problem in problems:
         logger.warning("Left out of training: %s", problem)
-    if not any(phase.scorable for phase in labelled):
-        raise PleuraError("There is nothing to learn yet: correct at least one organ and submit it first.")
     return labelled
 
 

@@ -71,8 +71,13 @@ class ModelVersions:
             for folder in sorted(self.path.glob("v[0-9][0-9][0-9][0-9]"))
         ]
 
-    def add(self, save: Callable[[Path], None], verdict: Verdict) -> Verdict:
-        """Store the model that `save` writes to a folder, and serve it if the verdict says so."""
+    def add(
+        self, save: Callable[[Path], None], verdict: Verdict, *, keep_unfinished: bool = False
+    ) -> Verdict:
+        """Store the model that `save` writes to a folder, and serve it if the verdict says so.
+
+        The checkpoints are dropped, unless the model came from elsewhere and `keep_unfinished` is set.
+        """
         with self._studies.lock(f"models-{self._kind}"):
             number = 1 + max((earlier.version or SHIPPED for earlier in self.all()), default=SHIPPED)
             verdict = replace(verdict, version=number, time=datetime.now(UTC).isoformat(timespec="seconds"))
@@ -84,7 +89,8 @@ class ModelVersions:
             partial.rename(self.folder(number))
             if verdict.served:
                 self.use(number)
-            shutil.rmtree(self.unfinished, ignore_errors=True)
+            if not keep_unfinished:
+                shutil.rmtree(self.unfinished, ignore_errors=True)
         return verdict
 
     def use(self, number: int) -> None:
