@@ -106,7 +106,7 @@ def test_the_figures_are_those_of_the_readers_own_labels(study, tmp_path):
     assert (repeat["spleen"]["dice_mean"], repeat["spleen"]["hd95_mm_mean"]) == ("0.0", "")
     assert table(out / "overlap_cases.csv", reading="1")[0]["subject"] == "'=a"
     page = (out / "agreement.html").read_text()
-    assert "b&amp;lt;" in page and "is not finished" in page and "image/svg+xml" in page
+    assert "b&amp;lt;" in page and "are not finished: 2, 3, 4" in page and "image/svg+xml" in page
 
 
 def test_comparing_and_settling_from_the_command_line(study, tmp_path):

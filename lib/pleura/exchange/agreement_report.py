@@ -56,10 +56,10 @@ def write_agreement(
     *,
     readers: Collection[str] = (),
     subjects: Collection[str] = (),
-) -> list[StudyGroup]:
+) -> tuple[list[StudyGroup], list[str]]:
     """Of all readings, or those by these second readers and of these subjects.
 
-    `problems` gets a sentence for each reading that is left out.
+    Returns the figures, and notes on them. `problems` gets a sentence for each reading that is left out.
     """
     readings.studies.check_outside(output)
     compared = [
@@ -77,7 +77,7 @@ def write_agreement(
             )
         )
     designs: dict[tuple[str, str], dict[str, SubjectAgreement]] = defaultdict(dict)
-    notes = []
+    notes, unfinished = [], []
     for about, state, found in compared:
         if designs[about["kind"], about["start"]].setdefault(about["subject"], found) is not found:
             notes.append(
@@ -85,7 +85,11 @@ def write_agreement(
                 f"{about['subject']} is counted. Choose with --reader."
             )
         elif state is ReadingState.OPEN:
-            notes.append(f"Reading {about['reading']} of {about['subject']} is counted, but is not finished.")
+            unfinished.append(str(about["reading"]))
+    if unfinished:
+        notes.append(
+            f"These readings are counted, but are not finished: {', '.join(dict.fromkeys(unfinished))}."
+        )
     groups = [
         StudyGroup(*design, summarise_overlap(own.values()), summarise_volumes(own.values()))
         for design, own in sorted(designs.items())
@@ -99,8 +103,7 @@ def write_agreement(
     for name, rows in tables.items():
         write_table(output / f"{name}.csv", _COLUMNS[name], map(_rounded, rows))
     write_agreement_page(output / "agreement.html", groups, list(map(_listed, compared)), [*notes, *problems])
-    problems += map(PassedOver, notes)
-    return groups
+    return groups, notes
 
 
 def _chosen(

@@ -30,7 +30,7 @@ def agreement(
     from pleura.studies.store import Studies
 
     readings, problems = DoubleReadings(Studies(studies)), list[str]()
-    groups = write_agreement(readings, output, problems, readers=reader or (), subjects=subject or ())
+    groups, notes = write_agreement(readings, output, problems, readers=reader or (), subjects=subject or ())
     with Cohort(problems):
         for group in groups:
             print(f"{group.kind.capitalize()}, second reading from {group.start}:")
@@ -38,4 +38,4 @@ def agreement(
                 apart = row.means["mean_surface_mm"]
                 surface = "" if apart is None else f", mean surface distance {apart:.2f} mm"
                 print(f"  {row.structure}: Dice {row.means['dice']:.3f}{surface}, {row.subjects} subject(s)")
-        print(f"Wrote {output / 'agreement.html'} and four tables.")
+        print(*notes, f"Wrote {output / 'agreement.html'} and four tables.", sep="\n")
