@@ -42,7 +42,7 @@ BRIGHTNESS_WEIGHT = 2.0
 BRIGHTEST = 2.0
 
 # The search's reach, to the right, front and head.
-REACH_MM = np.array([6.0, 20.0, 45.0])
+REACH_MM = np.array([18.0, 20.0, 45.0])
 SEARCH_NODE_MM = 12.0
 # Costs, in units of the worst mismatch of a node.
 STEP_COST = 0.1
