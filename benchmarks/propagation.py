@@ -8,22 +8,27 @@ A peer takes about half a CPU-minute for each pair of phases; `--peers` with no 
 import argparse
 import json
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from propagation_cases import Case, labelled_scan, moved_scan, with_ball_cut_out
+from propagation_cases import Case, child_with_sheets, labelled_scan, moved_scan, with_ball_cut_out
 from propagation_cine import WINDOWS, breaths
+from propagation_motions import harder_pairs
 from propagation_peers import convex_adam, elastix
-from scipy import stats
+from scipy import ndimage, stats
+from scipy.spatial import KDTree
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.formats import read_volume
 from pleura.imaging.label import Label
-from pleura.imaging.organs import LUNGS, ORGANS, Organ
+from pleura.imaging.organs import INNER_ORGANS, LUNGS, ORGANS, Organ
 from pleura.imaging.overlap import dice
+from pleura.imaging.structures import HEMIDIAPHRAGMS, RIGHT_HEMIDIAPHRAGM, OwnStructure
 from pleura.imaging.volume import RAS_TO_LPS, Volume
 from pleura.motion import lattice
 from pleura.motion.cycle import Cycle
@@ -69,6 +74,19 @@ def landmarks(segmenter: Segmenter, peers: dict[str, Register]) -> None:
                     errors[name, group].append(np.linalg.norm(motion.move(start) - end, axis=1).mean())
     rows = [[name, *(spread(errors[name, group]) for group in ("liver", "outside"))] for name in methods]
     table(["method", "liver: mean (range of pairs)", "elsewhere"], rows)
+
+
+def harder(segmenter: Segmenter, peers: dict[str, Register]) -> None:
+    """Mean error in mm, and the share over 5 mm, with known motion added to real scans."""
+    errors = defaultdict(list)
+    for folder in sorted((data() / "motion" / "liver").iterdir()):
+        for truth, motion, pair in harder_pairs(folder):
+            errors[truth, motion].append(pair.errors_mm(Cycle([pair.fixed, pair.moving]).motion(0, 1)))
+    rows = [
+        [*kind, ", ".join(f"{one.mean():.2f}" for one in found), f"{np.mean(np.hstack(found) > 5):.1%}"]
+        for kind, found in errors.items()
+    ]
+    table(["truth", "motion", "each person", "over 5 mm"], rows)
 
 
 def simulated(segmenter: Segmenter, peers: dict[str, Register]) -> None:
@@ -147,6 +165,83 @@ def edits(segmenter: Segmenter, peers: dict[str, Register]) -> None:
     table(["scan", "identical image: Dice with the seed", "after motion: edit kept in place"], rows)
 
 
+def own(segmenter: Segmenter, peers: dict[str, Register]) -> None:
+    """Own structures carried between expiration and inspiration, each way (simulated).
+
+    A solid one is a copy of an organ, so that both have the same size.
+    """
+    copies = {OwnStructure(f"copy_of_{organ.key}"): organ for organ in INNER_ORGANS}
+    errors, sheet_rows, seconds = defaultdict(list), defaultdict(list), np.zeros(2)
+    for case in (child_with_sheets(21, curved_spine=True), child_with_sheets(22, excursion_mm=25)):
+        images = [image for image, _ in case]
+        labels = [replace(one, own={c: one.mask(o) for c, o in copies.items()} | one.own) for _, one in case]
+        for seed, name in enumerate(("expiration", "inspiration")):
+            found = step(segmenter, images[seed], labels[seed], images[1 - seed]).label
+            for structure in (*copies, *INNER_ORGANS):
+                errors[structure].append(1 - dice(found.mask(structure), labels[1 - seed].mask(structure)))
+            for sheet in HEMIDIAPHRAGMS:
+                masks = (
+                    one.on(found.grid.canonical()).mask(sheet)
+                    for one in (labels[seed], found, labels[1 - seed])
+                )
+                sheet_rows[name].append(sheet_errors(*masks, found.grid.canonical().spacing))
+        for index, added in enumerate(([], [*HEMIDIAPHRAGMS, *list(copies)[::2]])):
+            label, began = labels[0].only([*ORGANS, *added]), time.process_time()
+            step(segmenter, images[0], label, images[1])
+            seconds[index] += time.process_time() - began
+    kinds = {"an organ": INNER_ORGANS, "an own structure": copies}
+    table(
+        ["Dice error in %, as", *(organ.key for organ in INNER_ORGANS)],
+        [[kind, *(f"{100 * np.mean(errors[one]):.2f}" for one in group)] for kind, group in kinds.items()],
+    )
+    columns = {name: np.transpose(rows) for name, rows in sheet_rows.items()}
+    table(
+        ["sheet from", "error down the columns, mm", "mean surface distance, mm", "unbroken"],
+        [
+            [name, spread(c[0]), spread(c[1]), f"{c[2].sum():.0f} of {len(c[2])}"]
+            for name, c in columns.items()
+        ],
+    )
+    print(f"With five own structures a step takes {seconds[1] / seconds[0]:.2f} times the processor time.\n")
+
+
+def sheet_errors(
+    seed: np.ndarray, found: np.ndarray, truth: np.ndarray, spacing: np.ndarray
+) -> tuple[float, float, bool]:
+    """The distance between the middles, that between the nearest voxels, and whether it is unbroken."""
+    shared = found.any(axis=2) & truth.any(axis=2)
+    first, second = (m[shared] @ np.arange(m.shape[2]) / m[shared].sum(axis=1) for m in (found, truth))
+    points = [np.argwhere(mask) * spacing for mask in (found, truth)]
+    distances = np.hstack([KDTree(points[i]).query(points[1 - i])[0] for i in (0, 1)])
+    return np.abs(first - second).mean() * spacing[2], distances.mean(), is_unbroken(found, seed)
+
+
+def is_unbroken(mask: np.ndarray, seed: np.ndarray) -> bool:
+    """No more pieces than the seed, and no more holes when seen from the head. The masks are canonical."""
+    counts = [
+        (ndimage.label(one, np.ones((3, 3, 3)))[1], ndimage.label(~np.pad(one.any(axis=2), 1))[1])
+        for one in (mask, seed)
+    ]
+    return bool(np.less_equal(*counts).all())
+
+
+def sheets(segmenter: Segmenter, peers: dict[str, Register]) -> None:
+    """A sheet of 3 mm under the diaphragm, carried to the deepest frame of each breath (real)."""
+    rows = []
+    for film in WINDOWS:
+        errors, whole = [], []
+        for breath in breaths(data(), film):
+            first, deepest = breath.frames[0], breath.frames[breath.deepest]
+            seed = Label.from_masks({RIGHT_HEMIDIAPHRAGM: breath.sheet(0)}, first.grid)
+            mask = step(segmenter, first, seed, deepest).label.mask(RIGHT_HEMIDIAPHRAGM)
+            errors.append(breath.sheet_error_mm(mask, breath.deepest))
+            whole.append(
+                is_unbroken(*(first.with_array(m).canonical().array for m in (mask, breath.sheet(0))))
+            )
+        rows.append([film, spread(errors), f"{sum(whole)} of {len(whole)}"])
+    table(["film", "error, mm", "unbroken"], rows)
+
+
 def compare(
     segmenter: Segmenter, peers: dict[str, Register], cases: Iterable[tuple[Case, int, list[int]]]
 ) -> None:
@@ -204,7 +299,7 @@ def step(segmenter: Segmenter, image: Volume, label: Label, other: Volume) -> Pr
 
 def nothing_else(label: Label) -> Label:
     """Organs without a truth are not scored, so no time is spent on them."""
-    return Label(label.flat, label.absent | frozenset(label.untraced))
+    return replace(label, absent=label.absent | frozenset(label.untraced))
 
 
 def lung_sizes(label: Label) -> np.ndarray:
@@ -222,7 +317,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def main() -> None:
-    sections = {run.__name__: run for run in (landmarks, cine, simulated, moved, tidal, edits)}
+    sections = {
+        run.__name__: run for run in (landmarks, harder, cine, simulated, moved, tidal, edits, own, sheets)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,21 +1,31 @@
 """Cycles whose every phase has a true label: simulated children, and real scans moved by a made-up breath."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 from scipy import ndimage
 
+from pleura.imaging import height_maps
 from pleura.imaging.boxes import Box
 from pleura.imaging.formats import read_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.structures import OwnStructure
 from pleura.imaging.volume import Volume
+from pleura.segmentation.hemidiaphragms import draft_hemidiaphragms
+from pleura.simulation import phantom
+from pleura.simulation.canvas import LOWER_MM, UPPER_MM
+from pleura.simulation.tissues import LABEL_OF_TISSUE
 
 Case = list[tuple[Volume, Label]]
 
 NOISE = 0.03
 WALL_MM = 12
 EDIT_RADIUS_MM = 10
+SHEET_MM = 3
 
 
 def labelled_scan(path: Path) -> tuple[Volume, Label]:
@@ -41,6 +51,30 @@ def moved_scan(image: Volume, label: Label, excursions_mm: list[float], *, slidi
         truth = Label.from_masks(masks, image.grid, unreadable=marked)
         case.append((image.with_array(noisy.astype(np.float32)), truth))
     return case
+
+
+def child_with_sheets(seed: int, **options: Any) -> Case:
+    """Expiration and inspiration of a simulated child, with a sheet under each lung that moves as its tissue.
+
+    The sheet covers the lung's base, and is drawn in each slice as a person would trace it.
+    """
+    with mock.patch.object(phantom, "_sampled", wraps=phantom._sampled) as sample:
+        case = phantom.breathing_child(seed, phases=2, **options)
+    calls = [call.args for call in sample.call_args_list if call.args[2] == "nearest"]
+    flat = LABEL_OF_TISSUE[calls[0][0]]
+    size = (np.array(UPPER_MM) - LOWER_MM) / flat.shape
+    lungs = Label(Volume(flat * np.isin(flat, LUNGS), np.diag([*size, 1])))
+    sheets: list[dict[OwnStructure, np.ndarray]] = [{} for _ in case]
+    for sheet, draft in draft_hemidiaphragms(lungs).items():
+        columns, top = draft.any(axis=2), draft.shape[2] - draft[..., ::-1].argmax(axis=2) - 0.5
+        top = ndimage.gaussian_filter(height_maps.extended(top, columns, size[:2]), 2)
+        for masks, (image, _), (_, points, _) in zip(sheets, case, calls, strict=True):
+            grid, places = image.grid.canonical(), ((points.numpy().T - LOWER_MM) / size - 0.5).T
+            below = _sampled(top, places[:2]) - places[2]
+            slope = np.hypot(*np.gradient(below, *grid.spacing[1:], axis=(1, 2))).clip(0.2, 1.5)
+            mask = (_sampled(columns, places[:2]) > 0.5) & (below >= 0) & (below < SHEET_MM * slope)
+            masks[sheet] = Volume(mask, grid.affine).on(image.grid).array
+    return [(image, replace(label, own=own)) for (image, label), own in zip(case, sheets, strict=True)]
 
 
 def with_ball_cut_out(label: Label) -> Label:

@@ -21,6 +21,7 @@ WINDOWS = {
 }
 # The mask's sides move too, so its base is scored this far inside them.
 INSET_MM = 12
+SHEET_MM = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,25 @@ class Breath:
         rows, mask = np.arange(grid.shape[1]), np.zeros(grid.shape, bool)
         mask[self.columns, :, 0] = (rows >= self.top) & (rows < self.diaphragm_rows[phase][:, None])
         return Label.from_masks({Organ.RIGHT_LUNG: mask}, grid)
+
+    def sheet(self, phase: int) -> np.ndarray:
+        """Three millimetres under the tracked diaphragm."""
+        grid = self.frames[phase].grid
+        mask, below = (
+            np.zeros(grid.shape, bool),
+            np.arange(grid.shape[1]) - self.diaphragm_rows[phase][:, None],
+        )
+        mask[self.columns, :, 0] = (below >= 0) & (below < SHEET_MM / grid.spacing[1])
+        return mask
+
+    def sheet_error_mm(self, mask: np.ndarray, phase: int) -> float:
+        """Mean distance, down each column, from a sheet's middle to that of the tracked one."""
+        spacing = self.frames[phase].grid.spacing
+        inset = round(INSET_MM / spacing[0])
+        columns = mask[self.columns, :, 0][inset:-inset]
+        middles = columns @ np.arange(columns.shape[1]) / columns.sum(axis=1)
+        errors = (middles - self.diaphragm_rows[phase][inset:-inset]) * spacing[1] - SHEET_MM / 2
+        return float(np.abs(errors).mean())
 
     def base_error_mm(self, label: Label, phase: int) -> float:
         """Mean distance, down each column, from the mask's base to the diaphragm."""

@@ -9,6 +9,7 @@ import numpy as np
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.motion import neighbours
 from pleura.motion.cycle import Cycle
 from pleura.segmentation.prediction import Prediction
@@ -20,7 +21,7 @@ class BoxSeeding:
 
     def __init__(self, segmenter: Segmenter, cycle: Cycle, seeds: Mapping[int, Label]) -> None:
         self._segmenter, self._cycle, self._seeds = segmenter, cycle, seeds
-        self._corners: dict[tuple[int, Organ], np.ndarray] = {}
+        self._corners: dict[tuple[int, Structure], np.ndarray] = {}
 
     def predict(self, phase: int, origins: Mapping[Organ, Collection[int]]) -> Prediction:
         """The organs of `origins`, which gives the seeds that trace each."""
@@ -54,7 +55,7 @@ class BoxSeeding:
             self.predict(phase, unlabelled)
 
 
-def tight_boxes(label: Label) -> dict[Organ, Box]:
+def tight_boxes(label: Label) -> dict[Structure, Box]:
     """On the label's canonical grid."""
     masks = label.on(label.grid.canonical()).masks()
     return {organ: box for organ, mask in masks.items() if (box := Box.around(mask))}

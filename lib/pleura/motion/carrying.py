@@ -6,18 +6,20 @@ Each phase is registered straight to its seeds, not through the phases between, 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pleura.imaging.label import Label
-from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.organs import INNER_ORGANS, LUNGS, Organ
 from pleura.imaging.overlap import dice
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Volume
 from pleura.motion import neighbours, tissue
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
 from pleura.motion.network_correction import SeedOutput, agreement, corrected
+from pleura.motion.solid_organs import SOLID_ORGANS
 from pleura.motion.surface import Surface, flattened
 from pleura.motion.tracing import Tracing
 from pleura.segmentation.delineation import Outline
@@ -36,34 +38,39 @@ class _Side:
     """What one seed gives a phase. `pulled` owes nothing to `back`, which can therefore check it."""
 
     tracing: Tracing
-    outputs: Mapping[Organ, SeedOutput]
+    outputs: Mapping[Structure, SeedOutput]
     motion: Displacement
     back: Displacement
-    pulled: Mapping[Organ, Surface]
-    moved: Mapping[Organ, Surface]
-    lung_ml: Mapping[Organ, float]
+    pulled: Mapping[Structure, Surface]
+    moved: Mapping[Structure, Surface]
+    lung_ml: Mapping[Structure, float]
 
 
 class Carrying:
     def __init__(self, segmenter: Segmenter, cycle: Cycle, seeds: Mapping[int, Label]) -> None:
         self._segmenter, self._cycle, self._seeds = segmenter, cycle, seeds
-        self._studied: dict[int, tuple[Tracing, dict[Organ, SeedOutput]]] = {}
+        self._studied: dict[int, tuple[Tracing, dict[Structure, SeedOutput]]] = {}
 
-    def predict(self, phase: int, origins: Mapping[Organ, Collection[int]]) -> Prediction:
-        """The organs of `origins`, which gives the seeds that trace each."""
+    def predict(self, phase: int, origins: Mapping[Structure, Collection[int]]) -> Prediction:
+        """The structures of `origins`, which gives the seeds that trace each."""
         image = self._cycle.image(phase)
         weights = {
             organ: neighbours.weights(phase, seeds, self._cycle.count) for organ, seeds in origins.items()
         }
         sides = {seed: self._side(phase, seed) for seed in set().union(*weights.values())}
         scan = self._segmenter.prepare(image)
-        surfaces, confidence = {}, {}
+        surfaces, sheets, confidence = {}, {}, dict[Structure, float]()
         for organ, shares in weights.items():
-            if parts := [
+            nearest = sides[neighbours.nearest(phase, shares, self._cycle.count)]
+            # Two sheets that miss each other by a voxel have no blend, so the nearest seed alone gives one.
+            if isinstance(organ, OwnStructure) and (sheet := nearest.tracing.sheets.get(organ)):
+                sheets[organ], confidence[organ] = sheet.carried(nearest.motion, nearest.back)
+            elif parts := [
                 (sides[seed], share) for seed, share in shares.items() if organ in sides[seed].moved
             ]:
                 surfaces[organ], confidence[organ] = self._combine(scan, organ, parts)
-        return Prediction(flattened(surfaces, scan.grid).on(image.grid), {}, confidence)
+        label = flattened(surfaces, scan.grid)
+        return Prediction(replace(label, own={**label.own, **sheets}).on(image.grid), {}, confidence)
 
     def unreadable(self, phase: int, seed: int) -> np.ndarray | None:
         label = self._seeds[seed].on(self._cycle.grid(seed))
@@ -73,7 +80,9 @@ class Carrying:
             Volume(moved.mask(), moved.grid.affine).on(self._cycle.image(phase).grid).array if moved else None
         )
 
-    def _combine(self, scan: Volume, organ: Organ, parts: list[tuple[_Side, float]]) -> tuple[Surface, float]:
+    def _combine(
+        self, scan: Volume, organ: Structure, parts: list[tuple[_Side, float]]
+    ) -> tuple[Surface, float]:
         surface = Surface.blend([(side.tracing.finished(organ, side.moved), share) for side, share in parts])
         total, part_count = sum(share for _, share in parts), 1
         outline = self._outline(scan, organ, surface)
@@ -100,7 +109,7 @@ class Carrying:
         emptied = [lung for lung in lungs if pulled[lung].volume_ml < EMPTIED_TO * traced[lung].volume_ml]
         back = self._cycle.motion(seed, phase) if emptied else self._cycle.rough_motion(seed, phase)
         ratios = tissue.volume_ratios(back, motion.grid) if emptied else None
-        moved, lung_ml = dict(pulled), {}
+        moved, lung_ml = dict(pulled), dict[Structure, float]()
         for organ, carried in pulled.items():
             if ratios is not None and organ in emptied:
                 moved[organ] = carried.redrawn_from(traced[organ], back)
@@ -111,26 +120,28 @@ class Carrying:
                 moved[organ] = tissue.held_solid(carried, traced[organ], motion)
         return _Side(tracing, outputs, motion, back, pulled, moved, lung_ml)
 
-    def _study(self, seed: int) -> tuple[Tracing, dict[Organ, SeedOutput]]:
+    def _study(self, seed: int) -> tuple[Tracing, dict[Structure, SeedOutput]]:
         if seed not in self._studied:
             scan = self._segmenter.prepare(self._cycle.image(seed))
             tracing = Tracing(self._seeds[seed].on(scan.grid))
-            outputs: dict[Organ, SeedOutput] = {
+            outputs: dict[Structure, SeedOutput] = {
                 organ: SeedOutput.of(self._outline(scan, organ, traced), traced)
                 for organ, traced in tracing.surfaces.items()
-                if organ is not Organ.SKIN
+                if organ in INNER_ORGANS
             }
             self._studied[seed] = tracing, outputs
         return self._studied[seed]
 
-    def _outline(self, scan: Volume, organ: Organ, guide: Surface) -> Outline | None:
+    def _outline(self, scan: Volume, organ: Structure, guide: Surface) -> Outline | None:
         # The network sees the skin at some 5 mm, far coarser than it is carried.
-        if organ is Organ.SKIN or not guide.tight_box:
+        if isinstance(organ, OwnStructure) or organ is Organ.SKIN or not guide.tight_box:
             return None
         return self._segmenter.delineate(scan, {organ: guide.tight_box}, {organ: guide.mask()}).get(organ)
 
 
-def _expected_dice(organ: Organ, seed: Surface, carried: Surface, back: Displacement, lost: float) -> float:
+def _expected_dice(
+    organ: Structure, seed: Surface, carried: Surface, back: Displacement, lost: float
+) -> float:
     """1 less three signs of error. `lost` is ABCNet's Dice with the seed less that with the carried mask."""
     return max(1 - _round_trip(seed, carried, back) - max(lost, 0) - _volume_drift(organ, seed, carried), 0)
 
@@ -147,8 +158,8 @@ def _round_trip(seed: Surface, carried: Surface, back: Displacement) -> float:
     return 1 - dice(began > 0, carried.pulled(back, region) > 0)
 
 
-def _volume_drift(organ: Organ, seed: Surface, carried: Surface) -> float:
+def _volume_drift(organ: Structure, seed: Surface, carried: Surface) -> float:
     """The least error that explains a change in volume, for a solid organ that is wholly in view."""
-    if organ in LUNGS or organ is Organ.SKIN or seed.leaves_view or carried.leaves_view:
+    if organ not in SOLID_ORGANS or seed.leaves_view or carried.leaves_view:
         return 0.0
     return abs(seed.volume_ml - carried.volume_ml) / (seed.volume_ml + carried.volume_ml)

@@ -10,6 +10,7 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.imaging.structures import HEMIDIAPHRAGMS, Structure
 from pleura.imaging.volume import Volume
 from pleura.motion import neighbours
 from pleura.motion.body_shift import SHIFTED, SHIFTED_MM, body_shift_mm
@@ -18,11 +19,11 @@ from pleura.motion.carrying import Carrying
 from pleura.motion.cycle import Cycle
 from pleura.motion.likeness import Likeness
 from pleura.motion.solid_organs import SOLID_ORGANS, VOLUME_CHANGES, changes_volume, whole_volume_ml
+from pleura.segmentation.hemidiaphragms import with_hemidiaphragms
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
-_METHODS: dict[str, type[Carrying | BoxSeeding]] = {"carry": Carrying, "boxes": BoxSeeding}
-METHODS = tuple(_METHODS)
+METHODS = ("carry", "boxes")
 DOUBTFUL_FLAG = "its seed may show another body"
 DOUBTFUL_CONFIDENCE = 0.5
 
@@ -36,13 +37,14 @@ def propagate(
     wanted: Iterable[int] | None = None,
     should_stop: Callable[[], bool] | None = None,
     segment_unknown: bool = True,
+    structures: Collection[Structure] = ORGANS,
 ) -> Iterator[tuple[int, Prediction]]:
     """Yield the `wanted` phases (default: all) with their predictions, lazily, those nearest to a seed first.
 
-    Seeds go by organ: what a phase's own seed traces or marks absent is kept, with confidence 1; other organs
-    come from the seeds that know them, and those that no seed knows are segmented afresh if
-    `segment_unknown`. A phase's result does not depend on which others are wanted. The iteration ends early
-    once `should_stop` returns true.
+    Seeds go by structure. What a phase's own seed traces or marks is kept, with confidence 1, and the others
+    come from the seeds that know them. Organs that no seed knows are segmented afresh if `segment_unknown`,
+    as are such own `structures` if the model has learnt them; such hemidiaphragms are drafted. A phase's
+    result does not depend on which others are wanted. The iteration ends once `should_stop` returns true.
     """
     cycle = images if isinstance(images, Cycle) else Cycle(images)
     phases = set(range(cycle.count) if wanted is None else wanted)
@@ -55,7 +57,7 @@ def propagate(
         return min((neighbours.distance(phase, seed, cycle.count) for seed in seeds), default=0), phase
 
     def results() -> Iterator[tuple[int, Prediction]]:
-        propagation = Propagation(segmenter, cycle, seeds, method)
+        propagation = Propagation(segmenter, cycle, seeds, method, structures=structures)
         for phase in sorted(phases, key=remoteness):
             if should_stop and should_stop():
                 return
@@ -64,45 +66,79 @@ def propagate(
     return results()
 
 
+def to_segment(
+    segmenter: Segmenter, structures: Collection[Structure], known: Collection[Structure]
+) -> tuple[Structure, ...]:
+    """The organs that are not `known`, and likewise those own `structures` that the model has learnt."""
+    own = (one for one in structures if one not in (*ORGANS, *HEMIDIAPHRAGMS) and one in segmenter.proposable)
+    return tuple(one for one in (*ORGANS, *own) if one not in known)
+
+
 def check_method(method: str) -> None:
     if method not in METHODS:
         raise PleuraError(f"Unknown propagation method '{method}'. Choose {' or '.join(METHODS)}.")
 
 
 class Propagation:
-    """Decides where each organ of a phase comes from, and puts the parts together."""
+    """Decides where each structure of a phase comes from, and puts the parts together."""
 
-    def __init__(self, segmenter: Segmenter, cycle: Cycle, seeds: Mapping[int, Label], method: str) -> None:
-        self._segmenter, self.cycle = segmenter, cycle
+    def __init__(
+        self,
+        segmenter: Segmenter,
+        cycle: Cycle,
+        seeds: Mapping[int, Label],
+        method: str,
+        *,
+        structures: Collection[Structure] = ORGANS,
+    ) -> None:
+        self._segmenter, self.cycle, self._structures = segmenter, cycle, structures
         self._seeds = {phase: label.on(cycle.image(phase).grid) for phase, label in seeds.items()}
-        self._method = _METHODS[method](segmenter, cycle, self._seeds)
+        self._carrying = Carrying(segmenter, cycle, self._seeds)
+        self._boxes = BoxSeeding(segmenter, cycle, self._seeds) if method == "boxes" else None
 
     def predict(self, phase: int, *, segment_unknown: bool = True) -> Prediction:
         image = self.cycle.image(phase)
         own = self._seeds.get(phase) or Label.from_masks({}, image.grid)
-        absent = frozenset(organ for organ in own.untraced if self._is_absent(organ, phase))
-        tracings = {organ: self._tracing(organ) for organ in own.untraced if organ not in absent}
+        absent, out_of_view, origins = set(own.absent), set(own.out_of_view), {}
+        known = frozenset[Structure]().union(*(label.known for label in self._seeds.values()))
+        for structure in sorted(known - own.known):
+            nearest = self._nearest_knowing(structure, phase)
+            if structure in nearest.marked:
+                (absent if structure in nearest.absent else out_of_view).add(structure)
+            else:
+                origins[structure] = self._tracing(structure)
 
-        proposals = []
-        if origins := {organ: seeds for organ, seeds in tracings.items() if seeds}:
-            proposals.append(self._propagated(phase, origins))
-        if segment_unknown and (unknown := tuple(organ for organ in tracings if organ not in origins)):
+        proposals = [self._propagated(phase, origins)] if origins else []
+        if segment_unknown and (unknown := to_segment(self._segmenter, self._structures, known)):
             proposals.append(self._segmenter.segment(image, organs=unknown))
 
-        label, confidence = own, dict.fromkeys(ORGANS, 1.0)
+        label, confidence = own, dict.fromkeys(own.traced, 1.0)
         for proposal in proposals:
             label = label.completed_with(proposal.label) if label.traced else proposal.label
-            confidence.update(proposal.confidence)
-        label = replace(label, absent=own.absent | absent, unreadable=own.unreadable)
+            confidence = {**proposal.confidence, **confidence}
+        label = replace(
+            label, absent=frozenset(absent), out_of_view=frozenset(out_of_view), unreadable=own.unreadable
+        )
         if phase not in self._seeds and (marked := self._marking_unreadable()):
             seed = neighbours.nearest(phase, marked, self.cycle.count)
-            label = replace(label, unreadable=self._method.unreadable(phase, seed))
+            label = replace(label, unreadable=(self._boxes or self._carrying).unreadable(phase, seed))
         flags = {organ: reasons for proposal in proposals for organ, reasons in proposal.flags.items()}
-        return Prediction(
-            label, tight_boxes(label), {organ: confidence[organ] for organ in label.traced}, flags
-        )
+        found = Prediction(label, tight_boxes(label), {one: confidence[one] for one in label.traced}, flags)
+        return with_hemidiaphragms(found, [one for one in self._structures if one not in known])
 
-    def _propagated(self, phase: int, origins: Mapping[Organ, Sequence[int]]) -> Prediction:
+    def _by_method(self, phase: int, origins: Mapping[Structure, Sequence[int]]) -> Prediction:
+        """Own structures are carried by either method, since no network delineates them from a box."""
+        if self._boxes is None:
+            return self._carrying.predict(phase, origins)
+        organs = {one: seeds for one, seeds in origins.items() if isinstance(one, Organ)}
+        found = self._boxes.predict(phase, organs)
+        if own := {one: seeds for one, seeds in origins.items() if one not in organs}:
+            carried = self._carrying.predict(phase, own)
+            label = replace(found.label, own=carried.label.own)
+            return replace(found, label=label, confidence={**found.confidence, **carried.confidence})
+        return found
+
+    def _propagated(self, phase: int, origins: Mapping[Structure, Sequence[int]]) -> Prediction:
         """Refuses seeds that show another body, and flags the organs from those that may."""
         used = {organ: neighbours.weights(phase, seeds, self.cycle.count) for organ, seeds in origins.items()}
         likeness = {seed: self.cycle.likeness(phase, seed) for seed in sorted(set().union(*used.values()))}
@@ -112,7 +148,7 @@ class Propagation:
                     f"Phases {phase} and {seed} do not show the same body, so no label is propagated between "
                     "them. Make scans of different people separate subjects, or segment each phase afresh."
                 )
-        prediction = self._method.predict(phase, origins)
+        prediction = self._by_method(phase, origins)
         confidence, flags = dict(prediction.confidence), dict(prediction.flags)
         for organ in prediction.label.traced:
             if any(likeness[seed] is Likeness.DOUBTFUL for seed in used[organ]):
@@ -123,8 +159,8 @@ class Propagation:
         return replace(prediction, confidence=confidence, flags=flags)
 
     def _implausible(
-        self, phase: int, label: Label, used: Mapping[Organ, Collection[int]]
-    ) -> Iterator[tuple[Organ, str]]:
+        self, phase: int, label: Label, used: Mapping[Structure, Collection[int]]
+    ) -> Iterator[tuple[Structure, str]]:
         """Flags for what a breath alone does not explain."""
         for seed in sorted(set().union(*used.values())):
             pair, images = (self._seeds[seed], label), [self.cycle.image(seed), self.cycle.image(phase)]
@@ -135,8 +171,8 @@ class Propagation:
                 if changes_volume([ml for one in pair if (ml := whole_volume_ml(one, organ))], label.grid):
                     yield organ, VOLUME_CHANGES
 
-    def _tracing(self, organ: Organ) -> list[int]:
-        return [seed for seed, label in self._seeds.items() if organ in label.traced]
+    def _tracing(self, structure: Structure) -> list[int]:
+        return [seed for seed, label in self._seeds.items() if structure in label.traced]
 
     def _marking_unreadable(self) -> list[int]:
         return [
@@ -145,10 +181,7 @@ class Propagation:
             if label.unreadable is not None and label.unreadable.any()
         ]
 
-    def _is_absent(self, organ: Organ, phase: int) -> bool:
-        """Where seeds disagree, the nearest decides."""
-        knowing = [seed for seed, label in self._seeds.items() if organ not in label.untraced]
-        return (
-            bool(knowing)
-            and organ in self._seeds[neighbours.nearest(phase, knowing, self.cycle.count)].absent
-        )
+    def _nearest_knowing(self, structure: Structure, phase: int) -> Label:
+        """Where seeds disagree on whether a structure is there, the nearest decides."""
+        knowing = [seed for seed, label in self._seeds.items() if structure in label.known]
+        return self._seeds[neighbours.nearest(phase, knowing, self.cycle.count)]

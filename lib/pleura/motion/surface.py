@@ -14,6 +14,7 @@ from scipy import ndimage
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
 from pleura.motion.displacement import Displacement
@@ -132,15 +133,17 @@ class Surface:
         return lattice.window(self.grid, self.box.lower, self.depth.shape)
 
 
-def flattened(surfaces: Mapping[Organ, Surface], grid: Grid) -> Label:
-    """A voxel that two organs claim goes to the one that it lies deeper in."""
+def flattened(surfaces: Mapping[Structure, Surface], grid: Grid) -> Label:
+    """A voxel that two organs claim goes to the one that it lies deeper in. Own structures claim none."""
     flat, deepest = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
-    for organ, surface in sorted(surfaces.items()):
+    own = {one: surface.mask() for one, surface in surfaces.items() if isinstance(one, OwnStructure)}
+    for organ in sorted(one for one in surfaces if isinstance(one, Organ)):
+        surface = surfaces[organ]
         region = surface.box.slices
         np.copyto(flat[region], np.uint8(organ), where=surface.depth > deepest[region])
         if organ is not Organ.SKIN:
             np.maximum(deepest[region], surface.depth, out=deepest[region])
-    return Label(Volume(flat, grid.affine))
+    return Label(Volume(flat, grid.affine), own=own)
 
 
 def reframed(values: np.ndarray, old: Box, new: Box, fill: float) -> np.ndarray:

@@ -11,7 +11,9 @@ from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import INNER_ORGANS, LUNGS, Organ
 from pleura.imaging.skin import ABOVE_APICES_MM
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.motion.displacement import Displacement
+from pleura.motion.sheets import Sheet, is_thin
 from pleura.motion.surface import MAX_DEPTH_MM, Surface
 
 BOTTOM, TOP = 0, 1
@@ -23,7 +25,7 @@ _USUAL_OFFSET_MM = {BOTTOM: 0.0, TOP: ABOVE_APICES_MM}
 
 
 class Tracing:
-    """The surfaces of a label on a canonical grid.
+    """The surfaces of a label on a canonical grid, and apart from them its thin own structures.
 
     The skin's level ends are not anatomy, so it is carried as if it went on, and cut again afterwards. A cut
     at its usual level follows the lung apices or the lowest organ; one made elsewhere stays where it is.
@@ -35,13 +37,19 @@ class Tracing:
         self._cuts: dict[int, float] = {}
         if Organ.SKIN in masks:
             self._cuts = _extend_cut_ends(masks[Organ.SKIN], label.grid.spacing[2])
-        self.surfaces = {organ: Surface.of(mask, label.grid) for organ, mask in masks.items()}
+        self.surfaces: dict[Structure, Surface] = {}
+        self.sheets: dict[OwnStructure, Sheet] = {}
+        for structure, mask in masks.items():
+            if isinstance(structure, OwnStructure) and (structure.is_sheet or is_thin(mask, label.grid)):
+                self.sheets[structure] = Sheet(mask, label.grid)
+            else:
+                self.surfaces[structure] = Surface.of(mask, label.grid)
 
-    def carried(self, motion: Displacement) -> dict[Organ, Surface]:
+    def carried(self, motion: Displacement) -> dict[Structure, Surface]:
         """Without the organs that leave the field of view, and with the skin still uncut."""
         return {organ: new for organ, surface in self.surfaces.items() if (new := surface.carried(motion))}
 
-    def finished(self, organ: Organ, moved: Mapping[Organ, Surface]) -> Surface:
+    def finished(self, organ: Structure, moved: Mapping[Structure, Surface]) -> Surface:
         """One of the carried surfaces, cut if it is the skin."""
         surface = moved[organ]
         if organ is not Organ.SKIN:
@@ -52,7 +60,7 @@ class Tracing:
             depth[..., slice(cut, None) if end == TOP else slice(cut)] = -MAX_DEPTH_MM
         return replace(surface, depth=depth)
 
-    def _moved_level(self, end: int, level: float, moved: Mapping[Organ, Surface]) -> float:
+    def _moved_level(self, end: int, level: float, moved: Mapping[Structure, Surface]) -> float:
         old, new = self._grid, moved[Organ.SKIN].grid
         centre = self.surfaces[Organ.SKIN].box.centre
         still = new.to_index(old.to_world(np.array([*centre[:2], level]) - 0.5))[2] + 0.5

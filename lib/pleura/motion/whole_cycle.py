@@ -4,44 +4,51 @@ Phases that are segmented one by one err independently, which swamps a tidal vol
 has traced is segmented in one phase only, and carried from there like a traced one.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pleura.imaging.label import Label
-from pleura.imaging.organs import LUNGS, ORGANS, Organ
+from pleura.imaging.organs import LUNGS, ORGANS
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
-from pleura.motion.propagation import propagate
+from pleura.motion.propagation import propagate, to_segment
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter
 
 
 @dataclass(frozen=True)
 class CyclePrediction:
-    """The organs in `segmented` were segmented in the phase `start` and carried to the others."""
+    """The structures in `segmented` were segmented in the phase `start` and carried to the others."""
 
     phases: Sequence[Prediction]
-    segmented: frozenset[Organ]
+    segmented: frozenset[Structure]
     start: int
 
 
 def predict_cycle(
-    segmenter: Segmenter, images: Sequence[Volume], seeds: Mapping[int, Label]
+    segmenter: Segmenter,
+    images: Sequence[Volume],
+    seeds: Mapping[int, Label],
+    structures: Collection[Structure] = ORGANS,
 ) -> CyclePrediction:
-    """What the seeds trace or mark absent is kept. An organ that the model does not find stays untraced."""
-    unknown = [organ for organ in ORGANS if all(organ in seed.untraced for seed in seeds.values())]
+    """What the seeds trace or mark is kept. An organ that the model does not find stays untraced.
+
+    Own `structures` that no seed knows are segmented if the model has learnt them, or else drafted in
+    each phase if they are hemidiaphragms.
+    """
+    unknown = to_segment(segmenter, structures, [one for seed in seeds.values() for one in seed.known])
     start, first, seeds = 0, None, dict(seeds)
     if unknown:
         start = _starting_phase(segmenter, images, seeds)
         first = segmenter.segment(images[start], organs=unknown)
         seeds[start] = seeds[start].completed_with(first.label) if start in seeds else first.label
     segmented = frozenset(unknown).intersection(seeds[start].traced if first else ())
-    results = dict(propagate(segmenter, images, seeds, segment_unknown=False))
+    results = dict(propagate(segmenter, images, seeds, segment_unknown=False, structures=structures))
     phases = [results[phase] for phase in range(len(images))]
-    return CyclePrediction(
-        [_inheriting(p, first, segmented) if first else p for p in phases], segmented, start
-    )
+    phases = [_inheriting(p, first, segmented) if first else p for p in phases]
+    return CyclePrediction(phases, segmented, start)
 
 
 def _starting_phase(segmenter: Segmenter, images: Sequence[Volume], seeds: Mapping[int, Label]) -> int:
@@ -65,7 +72,7 @@ def _lungs_ml(label: Label) -> float:
     return sum(np.count_nonzero(label.mask(lung)) for lung in LUNGS) * label.grid.voxel_ml
 
 
-def _inheriting(carried: Prediction, first: Prediction, organs: frozenset[Organ]) -> Prediction:
+def _inheriting(carried: Prediction, first: Prediction, organs: frozenset[Structure]) -> Prediction:
     """Carrying takes its seed as right, so the model's doubts about that seed are added."""
     confidence, flags = dict(carried.confidence), dict(carried.flags)
     for organ in organs.intersection(confidence):

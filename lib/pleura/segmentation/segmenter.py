@@ -14,7 +14,7 @@ from pleura.errors import PleuraError
 from pleura.files import shipped_model
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import ORGANS, Organ
-from pleura.imaging.structures import Structure
+from pleura.imaging.structures import HEMIDIAPHRAGMS, Structure
 from pleura.imaging.volume import Grid, Volume
 from pleura.segmentation.assembly import assemble
 from pleura.segmentation.confidence import expected_dice, signs_of_error
@@ -22,6 +22,7 @@ from pleura.segmentation.context import Context
 from pleura.segmentation.crops import Crop, guidance
 from pleura.segmentation.delineation import Outline, delineate, run_abcnet
 from pleura.segmentation.edges import with_edges
+from pleura.segmentation.hemidiaphragms import DRAFTED_FROM, with_hemidiaphragms
 from pleura.segmentation.model import Model
 from pleura.segmentation.patches import look_in_patches
 from pleura.segmentation.plausibility import mostly_doubtful, organ_problems, scan_problems
@@ -70,7 +71,7 @@ class Segmenter:
     @property
     def proposable(self) -> frozenset[Structure]:
         """The structures that `segment` can propose."""
-        return frozenset((*ORGANS, *self.model.structures))
+        return frozenset((*ORGANS, *HEMIDIAPHRAGMS, *self.model.structures))
 
     def segment(
         self,
@@ -83,8 +84,22 @@ class Segmenter:
 
         `boxes`, on the image's canonical grid, replace DL-R's for their organs.
         """
-        scan, given = self.prepare(image), dict(boxes or {})
         wanted = (*ORGANS, *self.model.structures) if organs is None else tuple(organs)
+        if not any(sheet in wanted for sheet in HEMIDIAPHRAGMS):
+            return self._segment(image, wanted, boxes)
+        found = self._segment(image, (*wanted, *DRAFTED_FROM), boxes)
+        found = with_hemidiaphragms(found, wanted)
+        return Prediction(
+            found.label.only(wanted),
+            {one: box for one, box in found.boxes.items() if one in wanted},
+            {one: value for one, value in found.confidence.items() if one in wanted},
+            {one: why for one, why in found.flags.items() if one in wanted},
+        )
+
+    def _segment(
+        self, image: Volume, wanted: Collection[Structure], boxes: Mapping[Organ, Box] | None
+    ) -> Prediction:
+        scan, given = self.prepare(image), dict(boxes or {})
         learnt = {own: self.model.structures[own] for own in wanted if own in self.model.structures}
         # The skin's upper and lower ends follow from the other organs.
         needed = ORGANS if Organ.SKIN in wanted else tuple(organ for organ in ORGANS if organ in wanted)
