@@ -20,10 +20,12 @@ from pleura.analysis.quantities import rounded
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.organs import INNER_ORGANS, LUNGS, ORGANS, Organ
+from pleura.imaging.structures import RIGHT_HEMIDIAPHRAGM
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion.body_shift import SHIFTED, body_shift_mm
 from pleura.motion.solid_organs import VOLUME_CHANGES
 from pleura.motion.timing import CycleTiming
+from pleura.segmentation.hemidiaphragms import draft_hemidiaphragms
 
 ALL = frozenset(ORGANS)
 PARTS = ("diaphragm_tidal_volume_ml", "chest_wall_tidal_volume_ml")
@@ -259,3 +261,33 @@ def test_intervals_cover_the_closed_forms_and_widen_for_predictions():
 )
 def test_a_figure_is_printed_no_finer_than_its_interval(value, margin, texts):
     assert rounded(value, margin) == texts
+
+
+def with_sheet(trunk, descent_mm, submitted=True):
+    """The right hemidiaphragm descends on its own, so that it cannot be taken for the lung's base."""
+    sheet = draft_hemidiaphragms(Trunk(descent_mm).label(COARSE))[RIGHT_HEMIDIAPHRAGM]
+    label = replace(trunk.label(COARSE), own={RIGHT_HEMIDIAPHRAGM: sheet})
+    return LabelledPhase(label, ALL | {RIGHT_HEMIDIAPHRAGM} if submitted else ALL)
+
+
+def test_a_dome_is_measured_on_its_hemidiaphragm_once_a_person_has_checked_one():
+    full = with_sheet(Trunk(15), 9, submitted=False)
+    measures = measure([with_sheet(Trunk(), 0), full])
+    assert measures.dome_surfaces == {Organ.LEFT_LUNG: "lung base", Organ.RIGHT_LUNG: "hemidiaphragm"}
+    assert [q.value for q, _ in measures.regional[Organ.RIGHT_LUNG].values()] == pytest.approx(
+        [9] * 34, abs=0.5
+    )
+    figures = measures.figures
+    assert figures["mean_excursion_mm", "right_lung"].basis == "predicted"
+    assert figures["tidal_volume_ml", "right_lung"].basis == "submitted"
+    assert figures["descent_mm", "right_hemidiaphragm"].value == pytest.approx(9, abs=0.5)
+    drafted = measure([with_sheet(Trunk(), 0, submitted=False), full])
+    assert drafted.figures["mean_excursion_mm", "right_lung"].value == pytest.approx(15, abs=0.5)
+
+
+def test_hemidiaphragms_without_lungs_give_the_end_phases_and_their_motion():
+    cycle = [with_sheet(Trunk(), descent_mm) for descent_mm in (6, 12, 0)]
+    measures = measure([one._replace(label=one.label.only([RIGHT_HEMIDIAPHRAGM])) for one in cycle])
+    assert measures.end_phases == (2, 1)
+    assert measures.figures["dome_excursion_mm", "right_lung"].value == pytest.approx(12, abs=0.5)
+    assert ("tidal_volume_ml", "right_lung") not in measures.figures

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -17,10 +18,12 @@ from pleura.analysis.quantities import rounded
 from pleura.imaging.formats import write_phases
 from pleura.imaging.label_files import read_label
 from pleura.imaging.organs import LUNGS, Organ
+from pleura.segmentation.hemidiaphragms import draft_hemidiaphragms
 from pleura.studies.provenance import model_output_in
 from pleura.studies.staleness import STALE, stale_organs
 from pleura.studies.states import State
 from pleura.studies.store import Studies
+from pleura.studies.structures_file import add_structure
 
 GRID = sagittal_grid(4, 10)
 TRUNKS = [Trunk(6, 1), Trunk(14, 3), Trunk()]
@@ -249,3 +252,29 @@ def test_a_second_report_keeps_other_images_figures_and_no_outdated_ones(pleura)
     shutil.copy("other/a.nii.gz", "studies/b.nii.gz")
     assert "withheld" in pleura(*REPORT, status=1)
     assert {key[0] for key in table()} == {"a"}
+
+
+def test_own_structures_are_measured_and_out_of_view_is_no_volume(pleura):
+    add_subject("child", [])
+    studies, hidden = Studies("studies"), frozenset([Organ.SPLEEN])
+    lobe, sheet, _ = (
+        add_structure(studies, n) for n in ("lobe", "right_hemidiaphragm", "left_hemidiaphragm")
+    )
+    label = TRUNKS[2].label(GRID)
+    own = {lobe: label.mask(Organ.LIVER), sheet: draft_hemidiaphragms(label)[sheet]}
+    label = replace(label.without(hidden), own=own, out_of_view=hidden)
+    studies.save_label(studies.subject("child").phases[2], label, State.EDITED, author="annotator")
+    pleura(*REPORT, "--predict")
+    rows = table()
+    assert not [key for key in rows if key[2] == "spleen"]
+    assert Path("out/child.html").read_text().count("out of view") == 3
+    assert (
+        rows["child", "volume_ml", "lobe", "2"]["value"] == rows["child", "volume_ml", "liver", "2"]["value"]
+    )
+    assert float(rows["child", "descent_mm", "lobe", ""]["value"]) == pytest.approx(0.9 * 14, abs=1.5)
+    assert rows["child", "volume_ml", "lobe", "1"]["method"] == "propagated"
+    assert rows["child", "volume_ml", "left_hemidiaphragm", "1"]["method"] == "drafted from the lung"
+    places = csv.DictReader(Path("out/diaphragm.csv").read_text().splitlines())
+    surfaces = {(row["organ"], row["surface"]) for row in places}
+    assert surfaces == {("left_lung", "lung base"), ("right_lung", "hemidiaphragm")}
+    assert read_label(Path("out/masks/child_ph01.nii.gz"), GRID).out_of_view == hidden

@@ -4,13 +4,16 @@ Places are shares of the dome's own width and depth, so that they correspond bet
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from pleura.analysis.lung_motion import Sweep
+from pleura.analysis.lung_motion import Sweep, sweep_between
+from pleura.imaging.height_maps import largest_patch
 from pleura.imaging.organs import Organ
+from pleura.imaging.volume import Grid
 
 # From medial to lateral, and from front to back. Point 1_1 is the most medial and anterior.
 POINT_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -38,12 +41,22 @@ class Curvature:
     span_mm: float
 
 
+def sheet_sweep(masks: Sequence[np.ndarray], grid: Grid, shift_mm: np.ndarray) -> Sweep | None:
+    """Of the middle of a traced sheet, from its masks at expiration and inspiration on a canonical grid."""
+    middles = []
+    for mask in masks:
+        columns, middle = mask.any(axis=2), np.full(grid.shape[:2], np.nan)
+        middle[columns] = mask[columns] @ np.arange(grid.shape[2]) / mask[columns].sum(axis=1)
+        middles.append(middle)
+    return sweep_between(middles, np.linalg.solve(grid.affine[:3, :3], shift_mm), grid.spacing)
+
+
 class Hemidiaphragm:
-    """The largest gently sloping part of a swept surface. A traced diaphragm's sweep would serve as well."""
+    """The largest gently sloping part of a swept surface: a traced hemidiaphragm or a lung's base."""
 
     def __init__(self, sweep: Sweep, side: Organ) -> None:
         self._sweep = sweep
-        self.columns = ndimage.binary_fill_holes(_largest(sweep.shared & (sweep.slope < _DOME_SLOPE)))
+        self.columns = ndimage.binary_fill_holes(largest_patch(sweep.shared & (sweep.slope < _DOME_SLOPE)))
         rows = np.flatnonzero(self.columns.any(axis=1))
         self.is_wide = min(len(rows), self.columns.sum(axis=1).max()) >= _FEWEST_COLUMNS
         if not self.is_wide:
@@ -58,7 +71,7 @@ class Hemidiaphragm:
     def summit_excursion_mm(self, voxel_height_mm: float) -> float | None:
         """The mean descent of the highest twentieth of the dome; None if no part is level enough."""
         sweep = self._sweep
-        level = _largest(sweep.shared & (sweep.slope < _SUMMIT_SLOPE))
+        level = largest_patch(sweep.shared & (sweep.slope < _SUMMIT_SLOPE))
         if not level.any():
             return None
         height = self._smoothed((sweep.expired_mm + sweep.inspired_mm) / 2, _SMOOTHING_MM)
@@ -101,8 +114,3 @@ class Hemidiaphragm:
 
     def _smoothed(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
         return ndimage.gaussian_filter(values, sigma_mm / self._sweep.spacing_mm, mode="nearest")
-
-
-def _largest(columns: np.ndarray) -> np.ndarray:
-    patches, count = ndimage.label(columns)
-    return patches == np.bincount(patches[columns]).argmax() if count else columns

@@ -3,11 +3,13 @@
 Masks are on a canonical grid, so `mask[i, j]` is a column of voxels from the feet to the head.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from pleura.imaging import height_maps
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Volume
@@ -15,7 +17,6 @@ from pleura.imaging.volume import Volume
 # All ours. The diaphragm slopes gently; the heart's flank and the chest wall are steep. Where they move
 # sideways, the lowest voxel of a column jumps, so steep columns take the descent of the gentle ones nearby.
 _STEEP_SLOPE = 1.5
-_SMOOTHING_MM = 4.0
 _NEARBY_MM = 8.0
 # A column whose descent is further than this from that of its surroundings counts less and less.
 _OUTLIER_MM = 4.0
@@ -29,15 +30,36 @@ class Sweep:
     """A surface's motion from expiration to inspiration, over the head-to-foot columns of a grid.
 
     The first axis runs to the right and the second to the front, `spacing_mm` apart. Heights are finite in
-    every column, but were seen only in those that are `shared` by both phases.
+    every column, but were seen only in those that are `shared` by both phases, or at
+    inspiration in those `in_inspired`.
     """
 
     spacing_mm: np.ndarray
     shared: np.ndarray
+    in_inspired: np.ndarray
     expired_mm: np.ndarray
     inspired_mm: np.ndarray
     slope: np.ndarray
     descent_mm: np.ndarray
+
+
+def sweep_between(heights: Sequence[np.ndarray], shift: np.ndarray, spacing: np.ndarray) -> Sweep | None:
+    """From a surface's heights at expiration and inspiration, which are NaN in the columns that lack it.
+
+    Heights and the body's `shift` are in voxels. None if the two have no column in common.
+    """
+    levels, present, across = [], [], spacing[:2]
+    for height, moved in zip(heights, (np.zeros(3), shift), strict=True):
+        known = np.isfinite(height)
+        level = height_maps.extended((height - moved[2]) * spacing[2], known, across)
+        levels.append(ndimage.shift(level, -moved[:2], order=1, mode="nearest"))
+        present.append(ndimage.shift(known * 1.0, -moved[:2], order=1, mode="nearest") > 0.75)
+    if not (shared := present[0] & present[1]).any():
+        return None
+    slope = height_maps.slope((levels[0] + levels[1]) / 2, shared, across)
+    trust = shared / (1 + (slope / _STEEP_SLOPE) ** 4)
+    descent = _steadied(levels[0] - levels[1], trust, across, max(_OUTLIER_MM, spacing[2]))
+    return Sweep(across, shared, present[1], levels[0], levels[1], slope, descent)
 
 
 class LungMotion:
@@ -53,19 +75,9 @@ class LungMotion:
         box = Box.around(masks[0] | masks[1])
         assert box is not None
         region = box.enlarged(np.ceil(np.abs(shift)) + 1).clipped(grid.shape).slices
-        self._masks, spacing = [mask[region] for mask in masks], grid.spacing[:2]
-        floors, self._present = [], []
-        for mask, moved in zip(self._masks, (np.zeros(3), shift), strict=True):
-            present = mask.any(axis=2)
-            floor = _extended((mask.argmax(axis=2) - moved[2]) * grid.spacing[2], present, spacing)
-            floors.append(ndimage.shift(floor, -moved[:2], order=1, mode="nearest"))
-            self._present.append(ndimage.shift(present * 1.0, -moved[:2], order=1, mode="nearest") > 0.75)
-        self.sweep = None
-        if (shared := self._present[0] & self._present[1]).any():
-            slope = _slope((floors[0] + floors[1]) / 2, shared, spacing)
-            trust = shared / (1 + (slope / _STEEP_SLOPE) ** 4)
-            descent = _steadied(floors[0] - floors[1], trust, spacing, max(_OUTLIER_MM, grid.spacing[2]))
-            self.sweep = Sweep(spacing, shared, floors[0], floors[1], slope, descent)
+        self._masks = [mask[region] for mask in masks]
+        floors = [np.where(mask.any(axis=2), mask.argmax(axis=2), np.nan) for mask in self._masks]
+        self.sweep = sweep_between(floors, shift, grid.spacing)
 
     def chest_wall_ml(self, side: Organ) -> float:
         """The lung that is gained, less that lost, along its outer surface and above what its base sweeps."""
@@ -81,20 +93,12 @@ class LungMotion:
         to_side = -((across + 1) // 2) if side is Organ.RIGHT_LUNG else across // 2
         inner &= ndimage.minimum_filter1d(filled, across + 1, axis=0, mode="nearest", origin=to_side)
         lower, upper = np.sort([sweep.expired_mm, sweep.inspired_mm], axis=0)
-        own = np.where(self._present[1], sweep.inspired_mm, sweep.expired_mm)
+        own = np.where(sweep.in_inspired, sweep.inspired_mm, sweep.expired_mm)
         travel = np.abs(sweep.descent_mm)
         base_top = np.where(sweep.shared, np.minimum(upper, lower + travel + _OUTLIER_MM), own + travel)
         above = (np.arange(expired.shape[2]) + 1 - base_top[..., None] / spacing[2]).clip(0, 1)
         above[sweep.shared] = np.floor(above[sweep.shared])
         return float(((inspired - expired) * above)[~inner].sum()) * self._grid.voxel_ml
-
-
-def _slope(height: np.ndarray, known: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    smooth = ndimage.gaussian_filter(
-        _extended(height, known, spacing), _SMOOTHING_MM / spacing, mode="nearest"
-    )
-    slopes = [np.gradient(smooth, spacing[a], axis=a) if smooth.shape[a] > 1 else 0 * smooth for a in (0, 1)]
-    return np.hypot(*slopes)
 
 
 def _steadied(descent: np.ndarray, trust: np.ndarray, spacing: np.ndarray, outlier_mm: float) -> np.ndarray:
@@ -110,9 +114,3 @@ def _steadied(descent: np.ndarray, trust: np.ndarray, spacing: np.ndarray, outli
             known + 1e-3
         )
     return nearby + weights * (descent - nearby)
-
-
-def _extended(surface: np.ndarray, known: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """Each column outside the lung takes the height of the nearest one inside."""
-    nearest = ndimage.distance_transform_edt(~known, spacing, return_distances=False, return_indices=True)
-    return surface[tuple(nearest)]

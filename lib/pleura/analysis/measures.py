@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -11,17 +11,19 @@ import numpy as np
 from scipy import ndimage
 
 from pleura.analysis import margins
-from pleura.analysis.diaphragm import Hemidiaphragm
+from pleura.analysis.diaphragm import Hemidiaphragm, sheet_sweep
 from pleura.analysis.lung_motion import LungMotion
 from pleura.analysis.quantities import STORED, TRACED, Derivation, Quantity
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.structures import HEMIDIAPHRAGMS, OwnStructure, Structure
 from pleura.imaging.volume import Volume
 from pleura.motion.body_shift import SHIFTED, SHIFTED_MM, body_shift_mm
 from pleura.motion.solid_organs import SOLID_ORGANS, VOLUME_CHANGES, changes_volume, is_cut
 from pleura.motion.timing import CycleTiming
+from pleura.segmentation.hemidiaphragms import LUNG_ABOVE
 
 CUT = "cut by the field of view"
 UNREADABLE = "touches an unreadable region"
@@ -30,41 +32,47 @@ PARTIAL_CYCLE = "lungs not traced in every phase"
 PARADOXICAL = "paradoxical motion"
 UNCERTAIN_ENDS = "end phases uncertain"
 BOTH_LUNGS = "lungs"
+# What stands for a dome.
+LUNG_BASE, TRACED_SHEET = "lung base", "hemidiaphragm"
 
 # Ours: the chest wall tells inspiration if it accounts for this share of what the lungs gain and lose.
 _CLEAR_WALL_SHARE = 0.04
 
 Figures = dict[tuple[str, str], Quantity]
+Places = Mapping[str, tuple[Quantity, Quantity | None]]
 Ends = tuple[int, int]
 
 
 class LabelledPhase(NamedTuple):
-    """`submitted` are the organs that a person vouches for; the label's other organs are predictions."""
+    """`submitted` are the structures that a person vouches for; the label's others are predictions."""
 
     label: Label
-    submitted: frozenset[Organ]
+    submitted: frozenset[Structure]
 
 
 @dataclass(frozen=True)
 class Measures:
-    """`volumes_ml[organ][phase]` exists where the organ is traced or absent.
+    """`volumes_ml[structure][phase]` exists where it is traced or absent, not in the phases `out_of_view`.
 
-    `figures` is keyed by (measure, organ); it is empty unless lungs are traced in two phases.
+    `figures` is keyed by (measure, organ); it is empty unless a lung or hemidiaphragm is traced twice.
     `regional[lung][place]` holds the excursion in mm, and the velocity in mm/s if the phases have times.
+    `dome_surfaces[lung]` says what they were measured on.
     """
 
     phase_count: int
-    volumes_ml: Mapping[Organ, Mapping[int, Quantity]]
+    volumes_ml: Mapping[Structure, Mapping[int, Quantity]]
     end_phases: Ends | None = None
     figures: Mapping[tuple[str, str], Quantity] = field(default_factory=dict)
-    regional: Mapping[Organ, Mapping[str, tuple[Quantity, Quantity | None]]] = field(default_factory=dict)
+    regional: Mapping[Organ, Places] = field(default_factory=dict)
+    dome_surfaces: Mapping[Organ, str] = field(default_factory=dict)
+    out_of_view: Mapping[Structure, Sequence[int]] = field(default_factory=dict)
 
 
 def measure(
     cycle: Sequence[LabelledPhase],
     *,
     images: Sequence[Volume] | None = None,
-    derivations: Mapping[tuple[int, Organ], Derivation] | None = None,
+    derivations: Mapping[tuple[int, Structure], Derivation] | None = None,
     timing: CycleTiming | None = None,
     end_phases: Ends | None = None,
 ) -> Measures:
@@ -73,25 +81,38 @@ def measure(
     `images` let the body's own shift be found more exactly. `derivations`, by phase and organ, set the
     intervals. `timing` adds velocities and the rate. `end_phases` (EE, EI) are found unless they are given.
     """
-    volumes = {o: found for o in Organ if (found := dict(_volumes(cycle, o, derivations or {})))}
+    structures = sorted({structure for label, _ in cycle for structure in label.known})
+    volumes = {o: found for o in structures if (found := dict(_volumes(cycle, o, derivations or {})))}
     for organ in SOLID_ORGANS:
         whole = [q.value for q in volumes.get(organ, {}).values() if not q.flags & {CUT, ABSENT}]
         if changes_volume(whole, cycle[0].label.grid):
             volumes[organ] = {phase: q.flagged(VOLUME_CHANGES) for phase, q in volumes[organ].items()}
-    lungs = [lung for lung in LUNGS if sum(q.value > 0 for q in volumes.get(lung, {}).values()) > 1]
-    usable = [p for p in range(len(cycle)) if lungs and all(lung in cycle[p].label.traced for lung in lungs)]
+    twice = [one for one, found in volumes.items() if sum(q.value > 0 for q in found.values()) > 1]
+    leading = [one for one in twice if one in LUNGS] or [
+        one for one in twice if one in HEMIDIAPHRAGMS and _is_checked(volumes, one)
+    ]
+    usable = [p for p, (label, _) in enumerate(cycle) if leading and set(leading) <= set(label.traced)]
     if end_phases and len(set(end_phases) & set(usable)) < 2:
         raise PleuraError(
             f"Phases {end_phases[0]} and {end_phases[1]} cannot be its end phases. Give two different "
             f"ones in which the lungs are traced; its phases run from 0 to {len(cycle) - 1}."
         )
-    if len(usable) < 2:
-        return Measures(len(cycle), volumes)
-    return _Breath(cycle, images, volumes, lungs, usable).measures(end_phases, timing)
+    measures = Measures(len(cycle), volumes)
+    if len(usable) > 1:
+        measures = _Breath(cycle, images, volumes, leading, usable).measures(end_phases, timing)
+    hidden = {
+        one: [p for p, (label, _) in enumerate(cycle) if one in label.out_of_view] for one in structures
+    }
+    return replace(measures, out_of_view={one: phases for one, phases in hidden.items() if phases})
+
+
+def _is_checked(volumes: Mapping[Structure, Mapping[int, Quantity]], sheet: Structure) -> bool:
+    """Whether a person vouches for it in some phase. A mere draft knows no more than the lung's base."""
+    return any(volume.value > 0 and not volume.predicted for volume in volumes.get(sheet, {}).values())
 
 
 def _volumes(
-    cycle: Sequence[LabelledPhase], organ: Organ, derivations: Mapping[tuple[int, Organ], Derivation]
+    cycle: Sequence[LabelledPhase], organ: Structure, derivations: Mapping[tuple[int, Structure], Derivation]
 ) -> Iterator[tuple[int, Quantity]]:
     for phase, (label, submitted) in enumerate(cycle):
         derivation = derivations.get((phase, organ), Derivation(TRACED if organ in submitted else STORED))
@@ -121,28 +142,30 @@ def _flags(mask: np.ndarray, label: Label) -> Iterator[str]:
 
 
 class _Breath:
-    """A cycle whose `lungs` are all traced in each of its `usable` phases."""
+    """A cycle whose `leading` structures, lungs or else hemidiaphragms, are in all `usable` phases."""
 
     def __init__(
         self,
         cycle: Sequence[LabelledPhase],
         images: Sequence[Volume] | None,
-        volumes: dict[Organ, dict[int, Quantity]],
-        lungs: Sequence[Organ],
+        volumes: dict[Structure, dict[int, Quantity]],
+        leading: Sequence[Structure],
         usable: Sequence[int],
     ) -> None:
-        self._labels = [Label(label.flat.canonical()) for label, _ in cycle]
-        self._images, self._volumes, self._lungs, self._usable = images, volumes, lungs, usable
+        self._labels = [label.on(label.grid.canonical()) for label, _ in cycle]
+        self._images, self._volumes, self._leading, self._usable = images, volumes, leading, usable
+        self._lungs = [lung for lung in LUNGS if lung in leading]
         self._grid = self._labels[usable[0]].grid
         self._shift, self._moved = cache(self._find_shift), cache(self._find_lung_motion)
 
     def measures(self, given: Ends | None, timing: CycleTiming | None) -> Measures:
-        ends, doubts = (given, set()) if given else self._find_ends()
+        find = self._find_ends if self._lungs else self._find_dome_ends
+        ends, doubts = (given, set()) if given else find()
         if not given and len(self._usable) < len(self._labels):
             doubts.add(PARTIAL_CYCLE)
         self._flag_shifted_phases(ends[0])
         choice = Quantity(0, flags=frozenset(doubts))
-        searched = [choice, *(self._volumes[lung][p] for lung in self._lungs for p in given or self._usable)]
+        searched = [choice, *(self._volumes[one][p] for one in self._leading for p in given or self._usable)]
         figures = {
             (name, BOTH_LUNGS): Quantity.resting_on(phase, 0, searched)
             for name, phase in zip(("end_expiration_phase", "end_inspiration_phase"), ends, strict=True)
@@ -153,18 +176,19 @@ class _Breath:
                 figures[name, BOTH_LUNGS] = Quantity.resting_on(
                     value, margins.DURATION_SHARE * value, searched
                 )
-        regional = {}
-        for organ in (*LUNGS, *SOLID_ORGANS):
-            if all(organ in self._labels[phase].traced for phase in ends):
-                at_ends = [self._volumes[organ][phase].flagged(*doubts) for phase in ends]
-                if organ in LUNGS:
-                    found, regional[organ] = self._lung(organ, ends, at_ends, seconds)
-                else:
-                    found = dict(self._displacement(organ, ends, at_ends))
-                figures |= {(name, organ.key): quantity for name, quantity in found.items()}
-        return Measures(
-            len(self._labels), self._volumes, ends, figures | dict(_both_lungs(figures)), regional
-        )
+        regional, surfaces = {}, {}
+        for sheet, lung in LUNG_ABOVE.items():
+            found, places, surface = self._side(lung, sheet, ends, doubts, seconds)
+            if found:
+                regional[lung], surfaces[lung] = places, surface
+            figures |= {(name, lung.key): quantity for name, quantity in found.items()}
+        for structure in (*SOLID_ORGANS, *(one for one in self._volumes if isinstance(one, OwnStructure))):
+            if at_ends := self._at_ends(structure, ends, doubts):
+                figures |= {
+                    (name, structure.key): q for name, q in self._displacement(structure, ends, at_ends)
+                }
+        figures |= dict(_both_lungs(figures))
+        return Measures(len(self._labels), self._volumes, ends, figures, regional, surfaces)
 
     def _find_ends(self) -> tuple[Ends, set[str]]:
         """The two phases between which the lungs change most, each lung counted whichever way it goes.
@@ -183,9 +207,26 @@ class _Breath:
         wall = sum(moved.chest_wall_ml(o) for o in self._lungs if (moved := self._moved(o, ends)).sweep)
         if abs(wall) > _CLEAR_WALL_SHARE * sum(map(abs, changes(ends))):
             return ends if wall > 0 else (ends[1], ends[0]), set()
-        # Cycles start at end-expiration by custom.
+        return self._by_custom(ends), {UNCERTAIN_ENDS}
+
+    def _find_dome_ends(self) -> tuple[Ends, set[str]]:
+        """Without lungs, the two phases between which the hemidiaphragms descend most."""
+        heights = {
+            phase: np.array([_centre(self._labels[phase], sheet)[2] for sheet in self._leading])
+            for phase in self._usable
+        }
+        ends = max(
+            itertools.combinations(heights, 2), key=lambda p: np.abs(heights[p[0]] - heights[p[1]]).sum()
+        )
+        descents = heights[ends[0]] - heights[ends[1]]
+        if descents.min() < 0 < descents.max():
+            return self._by_custom(ends), {UNCERTAIN_ENDS}
+        return ends if descents.sum() >= 0 else (ends[1], ends[0]), set()
+
+    def _by_custom(self, ends: Ends) -> Ends:
+        """Cycles start at end-expiration."""
         first, second = sorted(ends, key=lambda phase: (min(phase, len(self._labels) - phase), phase))
-        return (first, second), {UNCERTAIN_ENDS}
+        return first, second
 
     def _find_shift(self, pair: Ends) -> np.ndarray:
         images = [self._images[phase] for phase in pair] if self._images else None
@@ -209,46 +250,64 @@ class _Breath:
     def _motion(self, value_mm: float, at_ends: Sequence[Quantity]) -> Quantity:
         return Quantity.resting_on(value_mm, margins.motion_mm(value_mm, at_ends, self._grid), at_ends)
 
-    def _lung(
-        self, lung: Organ, ends: Ends, at_ends: Sequence[Quantity], seconds: float | None
-    ) -> tuple[dict[str, Quantity], dict[str, tuple[Quantity, Quantity | None]]]:
-        tidal = self._tidal(at_ends)
-        motion, places = {"tidal_volume_ml": tidal}, {}
-        shape: dict[str, Quantity] = {}
-        if sweep := self._moved(lung, ends).sweep:
+    def _at_ends(self, structure: Structure, ends: Ends, doubts: set[str]) -> list[Quantity]:
+        """Its two volumes; none unless it is traced in both phases."""
+        if not all(structure in self._labels[phase].traced for phase in ends):
+            return []
+        return [self._volumes[structure][phase].flagged(*doubts) for phase in ends]
+
+    def _side(
+        self, lung: Organ, sheet: OwnStructure, ends: Ends, doubts: set[str], seconds: float | None
+    ) -> tuple[dict[str, Quantity], Places, str]:
+        """The figures of a lung and its dome, the dome's places, and the surface that stood for the dome."""
+        figures, places, dome, surface = {}, {}, None, LUNG_BASE
+        if at_ends := self._at_ends(lung, ends, doubts):
+            figures = self._lung(lung, ends, at_ends)
+            dome = Hemidiaphragm(sweep, lung) if (sweep := self._moved(lung, ends).sweep) else None
+        if _is_checked(self._volumes, sheet) and (of_sheet := self._at_ends(sheet, ends, doubts)):
+            masks = [self._labels[phase].mask(sheet) for phase in ends]
+            sweep = sheet_sweep(masks, self._grid, self._shift(ends))
+            if sweep and ((traced := Hemidiaphragm(sweep, lung)).is_wide or dome is None):
+                dome, at_ends, surface = traced, of_sheet, TRACED_SHEET
+        if dome and (summit_mm := dome.summit_excursion_mm(self._grid.spacing[2])) is not None:
+            figures["dome_excursion_mm"] = self._motion(summit_mm, at_ends)
+        if dome and dome.is_wide:
+            figures["mean_excursion_mm"] = self._motion(dome.mean_excursion_mm(), at_ends)
+            if seconds:
+                figures["mean_velocity_mm_s"] = _velocity(figures["mean_excursion_mm"], seconds)
+            figures |= dict(self._curvatures(dome, at_ends))
+            places = {place: self._motion(mm, at_ends) for place, mm in dome.excursions_mm().items()}
+        signs = (figures.get(name) for name in ("tidal_volume_ml", "dome_excursion_mm", "mean_excursion_mm"))
+        if any(sign and sign.is_negative for sign in signs):
+            figures = {name: quantity.flagged(PARADOXICAL) for name, quantity in figures.items()}
+            places = {place: quantity.flagged(PARADOXICAL) for place, quantity in places.items()}
+        return (
+            figures,
+            {p: (q, _velocity(q, seconds) if seconds else None) for p, q in places.items()},
+            surface,
+        )
+
+    def _lung(self, lung: Organ, ends: Ends, at_ends: Sequence[Quantity]) -> dict[str, Quantity]:
+        figures = {
+            f"end_{end}_volume_ml": Quantity.resting_on(volume.value, volume.margin, at_ends)
+            for end, volume in zip(("expiration", "inspiration"), at_ends, strict=True)
+        }
+        figures["tidal_volume_ml"] = tidal = self._tidal(at_ends)
+        if self._moved(lung, ends).sweep:
             wall_ml = self._moved(lung, ends).chest_wall_ml(lung)
             for name, part in (("diaphragm", tidal.value - wall_ml), ("chest_wall", wall_ml)):
                 margin = margins.tidal_part_ml(tidal, part)
-                motion[f"{name}_tidal_volume_ml"] = Quantity.resting_on(part, margin, at_ends)
-            dome = Hemidiaphragm(sweep, lung)
-            if (summit_mm := dome.summit_excursion_mm(self._grid.spacing[2])) is not None:
-                motion["dome_excursion_mm"] = self._motion(summit_mm, at_ends)
-            if dome.is_wide:
-                motion["mean_excursion_mm"] = self._motion(dome.mean_excursion_mm(), at_ends)
-                places = {place: self._motion(mm, at_ends) for place, mm in dome.excursions_mm().items()}
-                shape = dict(self._curvatures(dome, at_ends))
-        signs = (motion.get(name) for name in ("tidal_volume_ml", "dome_excursion_mm", "mean_excursion_mm"))
-        flags = [PARADOXICAL] if any(sign and sign.is_negative for sign in signs) else []
-        if seconds and "mean_excursion_mm" in motion:
-            motion["mean_velocity_mm_s"] = _velocity(motion["mean_excursion_mm"], seconds)
-        volumes = dict(zip(("end_expiration_volume_ml", "end_inspiration_volume_ml"), at_ends, strict=True))
-        figures = {
-            name: Quantity.resting_on(q.value, q.margin, at_ends).flagged(*flags)
-            for name, q in (volumes | motion | shape).items()
-        }
-        places = {place: quantity.flagged(*flags) for place, quantity in places.items()}
-        return figures, {
-            place: (q, _velocity(q, seconds) if seconds else None) for place, q in places.items()
-        }
+                figures[f"{name}_tidal_volume_ml"] = Quantity.resting_on(part, margin, at_ends)
+        return figures
 
     def _curvatures(self, dome: Hemidiaphragm, at_ends: Sequence[Quantity]) -> Iterator[tuple[str, Quantity]]:
         for end, inspired in (("end_expiration", False), ("end_inspiration", True)):
             for plane, found in dome.curvatures(inspired=inspired).items():
                 margin = margins.curvature_per_m(found.per_m, found.span_mm, at_ends, self._grid)
-                yield f"{end}_{plane}_curvature_per_m", Quantity(found.per_m, margin)
+                yield f"{end}_{plane}_curvature_per_m", Quantity.resting_on(found.per_m, margin, at_ends)
 
     def _displacement(
-        self, organ: Organ, ends: Ends, at_ends: Sequence[Quantity]
+        self, organ: Structure, ends: Ends, at_ends: Sequence[Quantity]
     ) -> Iterator[tuple[str, Quantity]]:
         before, after = (_centre(self._labels[phase], organ) for phase in ends)
         moved = after - before - self._shift(ends)
@@ -256,7 +315,7 @@ class _Breath:
         yield "descent_mm", self._motion(-moved[2], at_ends)
 
 
-def _centre(label: Label, organ: Organ) -> np.ndarray:
+def _centre(label: Label, organ: Structure) -> np.ndarray:
     indices = np.unravel_index(np.flatnonzero(label.mask(organ)), label.grid.shape)
     return label.grid.to_world(np.mean(indices, axis=1))
 

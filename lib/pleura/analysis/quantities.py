@@ -10,6 +10,7 @@ TRACED = "traced"
 ACCEPTED = "model, accepted"
 STORED = "model, stored"
 SEGMENTED = "segmented"
+DRAFTED = "drafted from the lung"
 PROPAGATED = "propagated"
 PROPAGATED_FROM_MODEL = "propagated from a segmented phase"
 

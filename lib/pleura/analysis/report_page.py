@@ -9,14 +9,19 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from pleura.analysis.measures import BOTH_LUNGS, Measures
+from pleura.analysis.measures import BOTH_LUNGS, TRACED_SHEET, Measures
 from pleura.analysis.pages import data_url, render, svg_url
 from pleura.imaging.label import Label
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.overlay import overlay_picture
+from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Volume
 
-_CURVES = {"Lungs": LUNGS, "Liver": (Organ.LIVER,), "Spleen and kidneys": (Organ.SPLEEN, *KIDNEYS)}
+_CURVES: dict[str, tuple[Structure, ...]] = {
+    "Lungs": LUNGS,
+    "Liver": (Organ.LIVER,),
+    "Spleen and kidneys": (Organ.SPLEEN, *KIDNEYS),
+}
 # The same on every page, so that the maps of two visits can be compared.
 _MAP_RANGE_MM = 20
 
@@ -28,6 +33,9 @@ def write_page(path: Path, title: str, measures: Measures, cycle: Sequence[tuple
         title=title,
         measures=measures,
         both=BOTH_LUNGS,
+        structures=sorted({*measures.volumes_ml, *measures.out_of_view}),
+        own=[one.key for one in measures.volumes_ml if isinstance(one, OwnStructure)],
+        traced_domes=[lung.key for lung, on in measures.dome_surfaces.items() if on == TRACED_SHEET],
         curves=_curves(measures),
         overlays=_overlays(cycle),
         domes={lung.key: places for lung, places in measures.regional.items() if places},
@@ -43,6 +51,9 @@ def _map_colour(excursion_mm: float) -> str:
 
 def _curves(measures: Measures) -> str | None:
     groups = {name: [o for o in organs if o in measures.volumes_ml] for name, organs in _CURVES.items()}
+    groups["Own structures"] = [
+        o for o in measures.volumes_ml if isinstance(o, OwnStructure) and not o.is_sheet
+    ]
     groups = {name: organs for name, organs in groups.items() if organs}
     if not groups or measures.phase_count < 2:
         return None
@@ -64,9 +75,9 @@ def _curves(measures: Measures) -> str | None:
         panel.set_ylim(min(low, 0.95 * (low + high) / 2), max(high, 1.05 * (low + high) / 2))
         panel.ticklabel_format(axis="y", useOffset=False)
         panel.spines[["top", "right"]].set_visible(False)
-        if len(organs) > 1:
+        if len(organs) > 1 or name not in _CURVES:
             below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "columnspacing": 0.8}
-            panel.legend(ncols=len(organs), frameon=False, fontsize="small", **below)
+            panel.legend(ncols=min(len(organs), 3), frameon=False, fontsize="small", **below)
     return svg_url(figure)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pleura.analysis.measures import LabelledPhase
 from pleura.analysis.quantities import (
     ACCEPTED,
+    DRAFTED,
     PROPAGATED,
     PROPAGATED_FROM_MODEL,
     SEGMENTED,
@@ -16,7 +17,7 @@ from pleura.analysis.quantities import (
 )
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.studies.history import History
 from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.staleness import STALE, stale_organs
@@ -54,10 +55,10 @@ class Cycles:
 
 
 class LabelledCycle(NamedTuple):
-    """`derivations` says, by phase and organ, how each traced or absent organ came about."""
+    """`derivations` says, by phase and structure, how each traced or absent one came about."""
 
     phases: list[LabelledPhase]
-    derivations: dict[tuple[int, Organ], Derivation]
+    derivations: dict[tuple[int, Structure], Derivation]
 
 
 def read_cycle(studies: Studies, subject: Subject, model: PinnedModel | None = None) -> LabelledCycle:
@@ -84,14 +85,16 @@ def _predicted(
 
     seeds = read_seeds(find_seeds(studies, subject))
     images = [studies.image(phase) for phase in subject.phases]
-    found = predict_cycle(model.load(Segmenter.load), images, seeds)
+    found = predict_cycle(model.load(Segmenter.load), images, seeds, tuple(studies.structures))
     cycle, name = LabelledCycle([], dict(stored.derivations)), model_name(model)
     for index, ((_, checked), prediction) in enumerate(zip(stored.phases, found.phases, strict=True)):
         cycle.phases.append(LabelledPhase(prediction.label, checked))
-        for organ in set(Organ) - checked:
+        for organ in prediction.label.known - checked:
             method = PROPAGATED_FROM_MODEL if organ in found.segmented else PROPAGATED
             if organ in found.segmented and index == found.start:
                 method = SEGMENTED
+            elif not any(organ in seed.known for seed in seeds.values()) and organ not in found.segmented:
+                method = DRAFTED
             inherited = (stored.derivations[i, organ].flags for i in seeds if organ in seeds[i].traced)
             flags = frozenset(prediction.flags.get(organ, ())).union(*inherited)
             cycle.derivations[index, organ] = Derivation(

@@ -33,7 +33,7 @@ _CHANGE_COLUMNS = (
 _DIAPHRAGM_COLUMNS = (
     *("subject", "person", "visit", "organ", "place"),
     *("excursion_mm", "excursion_low", "excursion_high", "velocity_mm_s", "velocity_low", "velocity_high"),
-    *("basis", "flags"),
+    *("basis", "flags", "surface"),
 )
 CONTROL_GROUPS = ("control", "controls")
 # Fewer subjects are measured sooner than further processes start.

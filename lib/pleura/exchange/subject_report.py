@@ -33,8 +33,9 @@ DOUBTFUL_BODY = "the phases may not show one body"
 MASKS_FOLDER = "masks"
 _RECORDS_FOLDER = ".measured"
 
-# A lung, a place on its base, the excursion and the velocity each with its margin, the basis and the flags.
-RegionalRow = tuple[str, str, float, float, float | None, float | None, str, str]
+# A lung, a place on its dome, the excursion and the velocity each with its margin, the basis, the flags and
+# the surface that was measured.
+RegionalRow = tuple[str, str, float, float, float | None, float | None, str, str, str]
 
 
 class SubjectRecord(BaseModel, frozen=True, ser_json_inf_nan="constants"):
@@ -105,7 +106,7 @@ class SubjectReport:
             timing=self._timing(),
             end_phases=self.end_phases,
         )
-        if not measures.volumes_ml:
+        if not (measures.volumes_ml or measures.out_of_view):
             raise PleuraError("It has no labels. Submit some, or pass --predict.")
         with ResultFolder(self.folder).writing(
             source_of(*subject.phases, checksum=studies.checksum), self._page
@@ -158,6 +159,7 @@ class SubjectReport:
             [(phase.id, phase.signature) for phase in subject.phases],
             [(str(file), signature_of(file)) for file in files if file.exists()],
             (subject.doubt, self.model, self.end_phases, self.breath_s),
+            self.model and self.studies.structures,
         )
         return hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
 
@@ -185,7 +187,8 @@ def _regional_rows(measures: Measures) -> Iterator[RegionalRow]:
             speed, margin = (
                 (round(velocity.value, 3), round(velocity.margin, 3)) if velocity else (None, None)
             )
-            yield lung.key, place, moved.value, moved.margin, speed, margin, moved.basis, moved.flags
+            notes = moved.basis, moved.flags, measures.dome_surfaces[lung]
+            yield lung.key, place, moved.value, moved.margin, speed, margin, *notes
 
 
 @cache
