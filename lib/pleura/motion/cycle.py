@@ -21,6 +21,8 @@ PHASES_KEPT = 4
 MOTIONS_KEPT = 32
 LEAST_SHARED_VIEW = 0.25
 
+OfTwoPhases = Callable[[int, int], Any]
+
 
 class Cycle:
     """Reads and registers phases when they are first needed.
@@ -28,14 +30,28 @@ class Cycle:
     Motion does not depend on labels, so a caller that keeps the cycle propagates a new correction sooner.
     """
 
-    def __init__(self, phases: Sequence[Any], read: Callable[[Any], Volume] = lambda image: image) -> None:
-        """`phases` are images, or whatever `read` gets an image from."""
-        self.count = len(phases)
+    def __init__(
+        self,
+        phases: Sequence[Any],
+        read: Callable[[Any], Volume] = lambda image: image,
+        keep: Callable[[OfTwoPhases], OfTwoPhases] = lambda find: lru_cache(MOTIONS_KEPT)(find),
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`phases` are images, or whatever `read` gets an image from.
+
+        `keep` gives a function a cache for its results. `pause` is called between the steps of a registration.
+        """
+        self.count, self._pause = len(phases), pause
         self.image = lru_cache(PHASES_KEPT)(lambda phase: read(phases[phase]))
-        self.motion = lru_cache(MOTIONS_KEPT)(self._motion)
-        self.rough_motion = lru_cache(MOTIONS_KEPT)(self._rough_motion)
-        self.likeness = lru_cache(MOTIONS_KEPT)(self._likeness)
+        self.motion: Callable[[int, int], Displacement] = keep(self._motion)
+        self.rough_motion: Callable[[int, int], Displacement] = keep(self._rough_motion)
+        self.likeness: Callable[[int, int], Likeness] = keep(self._likeness)
         self._pyramid = lru_cache(PHASES_KEPT)(self._build_pyramid)
+
+    def free_images(self) -> None:
+        """Give back their memory now. They are read again if they are needed."""
+        self.image.cache_clear()
+        self._pyramid.cache_clear()
 
     def grid(self, phase: int) -> Grid:
         return self.image(phase).grid.canonical()
@@ -52,13 +68,13 @@ class Cycle:
                 f"Phases {phase} and {other} show different places, by their headers. "
                 "Check that they are phases of one scan."
             )
-        return register(self._pyramid(phase), self._pyramid(other))
+        return register(self._pyramid(phase), self._pyramid(other), pause=self._pause)
 
     def _likeness(self, phase: int, other: int) -> Likeness:
         return likeness(self._pyramid(phase), self._pyramid(other))
 
     def _rough_motion(self, phase: int, other: int) -> Displacement:
-        return register(self._pyramid(phase), self._pyramid(other), LEVELS[:-1])
+        return register(self._pyramid(phase), self._pyramid(other), LEVELS[:-1], self._pause)
 
 
 def _share_a_view(first: Grid, second: Grid) -> bool:

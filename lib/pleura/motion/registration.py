@@ -7,7 +7,7 @@ far it slides.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,13 +89,20 @@ def pyramid_of(image: Volume) -> Pyramid:
     return Pyramid(image, [level.voxel_mm for level in LEVELS])
 
 
-def register(fixed: Pyramid, moving: Pyramid, levels: Sequence[Level] = LEVELS) -> Displacement:
-    """Where each point of `fixed` lies in `moving`. Their grids may differ."""
+def register(
+    fixed: Pyramid,
+    moving: Pyramid,
+    levels: Sequence[Level] = LEVELS,
+    pause: Callable[[], None] = lambda: None,
+) -> Displacement:
+    """Where each point of `fixed` lies in `moving`. Their grids may differ. `pause` is called between steps."""
+    pause()
     shift = _search(fixed, moving, levels[0].voxel_mm)
     for level in levels:
         match = _Match(fixed, moving, level)
         shift = lattice.resized(shift, match.nodes.shape)
         for _ in range(level.steps):
+            pause()
             regulariser = Regulariser(shift, match.nodes.spacing, level.stiffness)
             shift += regulariser.step(shift, *match.linearised(shift))
     return match.displacement(shift)
