@@ -39,7 +39,7 @@ class Cycle:
     ) -> None:
         """`phases` are images, or whatever `read` gets an image from.
 
-        `keep` gives a function a cache for its results. `pause` is called between the steps of a registration.
+        `keep` gives a function a cache for its results. `pause` is called between a registration's steps.
         """
         self.count, self._pause = len(phases), pause
         self.image = lru_cache(PHASES_KEPT)(lambda phase: read(phases[phase]))

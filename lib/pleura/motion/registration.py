@@ -95,7 +95,10 @@ def register(
     levels: Sequence[Level] = LEVELS,
     pause: Callable[[], None] = lambda: None,
 ) -> Displacement:
-    """Where each point of `fixed` lies in `moving`. Their grids may differ. `pause` is called between steps."""
+    """Where each point of `fixed` lies in `moving`. Their grids may differ.
+
+    `pause` is called between steps.
+    """
     pause()
     shift = _search(fixed, moving, levels[0].voxel_mm)
     for level in levels:
