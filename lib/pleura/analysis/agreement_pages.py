@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pleura.analysis.agreement import LEAST_SUBJECTS
-from pleura.analysis.differences import MaskDifference, TwoLabels, differences
+from pleura.analysis.differences import TwoLabels, differences
 from pleura.analysis.pages import data_url, render, svg_url
 from pleura.analysis.reader_study import VOLUME_MEASURES, OverlapSummary, VolumeSummary
 from pleura.imaging.boxes import Box
@@ -57,7 +57,7 @@ def write_differences_page(
     shown = []
     for image, read in phases:
         found = sorted(differences(read), key=lambda entry: entry[1].dice)
-        pictures = [(one, apart, _picture(image, read, one, apart)) for one, apart in found if apart.point]
+        pictures = [(one, apart, _picture(image, read, one, apart.point)) for one, apart in found if apart.point]
         shown.append((read.phase, pictures, [one for one, apart in found if not apart.point]))
     render("differences_page.html", path, title=title, readers=readers, colours=READER_COLOURS, phases=shown)
 
@@ -92,11 +92,11 @@ def _plot(panel: Axes, summary: VolumeSummary) -> None:
     panel.spines[["top", "right"]].set_visible(False)
 
 
-def _picture(image: Volume, read: TwoLabels, structure: Structure, apart: MaskDifference) -> tuple[str, str]:
+def _picture(image: Volume, read: TwoLabels, structure: Structure, point: Sequence[float]) -> tuple[str, str]:
     """The scan's own slice through the largest difference, as radiologists view it, and its plane's name."""
     image = image.canonical()
     grid, axis = image.grid, int(image.grid.spacing.round(2).argmax())
-    index = round(grid.to_index(apart.point)[axis])
+    index = round(grid.to_index(point)[axis])
     planes = [image.array, *(label.on(grid).mask(structure) for label in (read.first, read.second))]
     planes = [plane.take([index], axis) for plane in planes]
     box = Box.around(planes[1] | planes[2]) or Box.whole(planes[0].shape)

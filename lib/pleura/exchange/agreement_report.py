@@ -149,7 +149,7 @@ def _compared(readings: DoubleReadings, reading: DoubleReading, problems: list[s
 def _overlap_rows(groups: Sequence[StudyGroup]) -> Iterator[dict[str, Any]]:
     for group in groups:
         for summary in group.overlap:
-            row = {"kind": group.kind, "start": group.start} | asdict(summary)
+            row: dict[str, Any] = {"kind": group.kind, "start": group.start} | asdict(summary)
             means, sds = row.pop("means"), row.pop("sds")
             yield row | {f"{key}_mean": means[key] for key in means} | {f"{key}_sd": sds[key] for key in sds}
 
