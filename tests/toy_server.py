@@ -3,6 +3,7 @@
 import json
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import httpx
@@ -28,6 +29,8 @@ NAMES = [{"name": organ.key} for organ in Organ]
 class ToyModel:
     """Knows the toy body. Its confidence is read from the image's first voxel, so that tests can set it."""
 
+    proposable = frozenset(ORGANS)
+
     def __init__(self):
         self.calls, self.hold = [], None
 
@@ -39,7 +42,9 @@ class ToyModel:
         boxes = {organ: Box.around(canonical.mask(organ)) for organ in label.traced}
         return Prediction(label, boxes, dict.fromkeys(label.traced, 1 - image.array[0, 0, 0] / 1000))
 
-    def propagate(self, segmenter, cycle, seeds, *, method, wanted, should_stop=lambda: False):
+    def propagate(
+        self, segmenter, cycle, seeds, *, method, wanted, should_stop=lambda: False, structures=ORGANS
+    ):
         """Copies the nearest seed."""
         for index in wanted:
             if should_stop():
@@ -55,7 +60,7 @@ class ToyModel:
         """Takes the marks literally."""
         flat = label.flat.array.copy()
         flat[outside & (flat == organ)], flat[inside] = Organ.SKIN, organ
-        return Label(label.flat.with_array(flat), label.absent, label.unreadable)
+        return replace(label, flat=label.flat.with_array(flat))
 
 
 def write_toy_studies(folder):
@@ -127,7 +132,7 @@ def edited(label=TRUTH, rows=1, organ=Organ.LIVER):
     flat = label.flat.array.copy()
     first = np.flatnonzero((flat == organ).any(axis=(1, 2)))[0]
     flat[: first + rows][flat[: first + rows] == organ] = Organ.SKIN
-    return Label(label.flat.with_array(flat), label.absent, label.unreadable)
+    return replace(label, flat=label.flat.with_array(flat))
 
 
 def same(one, other):

@@ -22,6 +22,8 @@ FOUND = frozenset(Organ) - {Organ.LEFT_KIDNEY}
 
 
 class StandIn:
+    proposable = frozenset(Organ)
+
     @classmethod
     def load(cls, folder):
         return cls()
@@ -145,6 +147,10 @@ def test_results_copied_into_a_studies_folder_are_not_taken_for_tracings(tmp_pat
 
 def test_the_label_is_read_once(monkeypatch):
     reads, read_label = [], prediction.read_label
-    monkeypatch.setattr(prediction, "read_label", lambda *given: reads.append(given) or read_label(*given))
+    monkeypatch.setattr(
+        prediction,
+        "read_label",
+        lambda *given, **options: reads.append(given) or read_label(*given, **options),
+    )
     assert run(PROPAGATE.format(1)).exit_code == 0
     assert len(reads) == 1

@@ -114,7 +114,7 @@ def test_the_vgc_layout(pleura, images, names):
     for phase, image in zip(("EI", "EE"), images, strict=False):
         folder = Path("vgc/Zebedee", phase)
         save(classic([image]), folder / "Images")
-        for name, organ in [*zip(names, ORGANS, strict=True), ("Left hemi-diaphragm", Organ.LIVER)]:
+        for name, organ in [*zip(names, ORGANS, strict=True), ("Heart", Organ.LIVER)]:
             save(classic([mask(organ, 255)]), folder / "Labels" / name)
     Path("vgc/empty/EE").mkdir(parents=True)
     preview = pleura("import", "dmri-vgc", "vgc", "--studies", "new", "--dry-run", status=1)

@@ -8,8 +8,8 @@ import numpy as np
 from pleura.analysis.metrics import distances, location_error_mm, readable_masks
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
 from pleura.imaging.overlap import dice
+from pleura.imaging.structures import Structure, structure_keyed
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ SCORE_COLUMNS = tuple(column.name for column in fields(Score))
 MEASURES = SCORE_COLUMNS[2:]
 
 
-def score(image_id: str, truth: Label, label: Label, boxes: Mapping[Organ, Box] | None = None) -> list[Score]:
+def score(
+    image_id: str, truth: Label, label: Label, boxes: Mapping[Structure, Box] | None = None
+) -> list[Score]:
     """One score for each organ traced in the truth. `boxes` are on the canonical grid."""
     truth = truth.on(truth.grid.canonical())
     label, scores = label.on(truth.grid), []
@@ -45,15 +47,15 @@ def score(image_id: str, truth: Label, label: Label, boxes: Mapping[Organ, Box] 
 def summarise(scores: Sequence[Score]) -> list[dict[str, object]]:
     """A row an organ: `cases`, `missed`, and each measure's `_mean` and `_sd`."""
     rows = []
-    for organ in Organ:
-        if own := [score for score in scores if score.organ == organ.key]:
-            missed = sum(score.mean_hd_mm is None for score in own)
-            row: dict[str, object] = {"organ": organ.key, "cases": len(own), "missed": missed}
-            for measure in MEASURES:
-                values = [value for score in own if (value := getattr(score, measure)) is not None]
-                row[f"{measure}_mean"] = float(np.mean(values)) if values else None
-                row[f"{measure}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
-            rows.append(row)
+    for organ in sorted({structure_keyed(score.organ) for score in scores}):
+        own = [score for score in scores if score.organ == organ.key]
+        missed = sum(score.mean_hd_mm is None for score in own)
+        row: dict[str, object] = {"organ": organ.key, "cases": len(own), "missed": missed}
+        for measure in MEASURES:
+            values = [value for score in own if (value := getattr(score, measure)) is not None]
+            row[f"{measure}_mean"] = float(np.mean(values)) if values else None
+            row[f"{measure}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+        rows.append(row)
     return rows
 
 

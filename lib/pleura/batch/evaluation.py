@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pleura.analysis.evaluation import SCORE_COLUMNS, Score, compare_pairs, score, summarise
+from pleura.batch.own_masks import with_own_masks
 from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
 from pleura.imaging.formats import extension_of
@@ -49,7 +50,19 @@ class Evaluation:
         self._cases: list[dict[str, object]] = []
 
     def of_model(self, model: Path | None) -> None:
-        self._score_all("all", partial(experiments.score_segmentation, self._unbiased(model)))
+        segmenter = self._unbiased(model)
+        traced = {
+            one for cycle in self._cycles for example in cycle.examples.values() for one in example.traced
+        }
+        if unlearnt := sorted(one.key for one in traced - segmenter.proposable):
+            self._on_note(f"Left out, because the model has not learnt them: {', '.join(unlearnt)}.")
+
+        def score_model(example: Example) -> list[Score]:
+            return [
+                one for one in experiments.score_segmentation(segmenter, example) if one.organ not in unlearnt
+            ]
+
+        self._score_all("all", score_model)
 
     def of_masks(self, folder: Path) -> None:
         files = {
@@ -62,7 +75,9 @@ class Evaluation:
             if example.id not in files:
                 raise PleuraError(f"{folder} has no label file of this name.")
             truth = example.read()[1]
-            return score(example.id, truth, read_label(files[example.id], truth.grid, ignore_unknown=True))
+            structures = self._studies.structures
+            label = read_label(files[example.id], truth.grid, structures=structures, ignore_unknown=True)
+            return score(example.id, truth, with_own_masks(label, folder, example.id, structures))
 
         self._score_all("masks", score_file)
 

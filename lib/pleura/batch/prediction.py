@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
+from pleura.batch.own_masks import write_own_masks
 from pleura.batch.summary import COLUMNS, SummaryRow, add_to_summary, summary_rows
 from pleura.batch.tasks import Task, TaskRunner
 from pleura.errors import PleuraError
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label
-from pleura.imaging.organs import Organ
+from pleura.imaging.label_files import read_label, write_label
 from pleura.imaging.overlay import draw_overlay
+from pleura.imaging.structures import HEMIDIAPHRAGMS, ONLY_ORGANS, Structure, StructureTable
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import write_field
@@ -25,12 +27,14 @@ from pleura.notices import failures_among
 from pleura.segmentation.segmenter import Segmenter
 from pleura.studies.cycle_check import check_cycle
 from pleura.studies.discovery import find_subjects
-from pleura.studies.folder import signature_of
-from pleura.studies.provenance import log_beside_image, model_output_in, write_proposal
+from pleura.studies.folder import signature_of, studies_folder_of
+from pleura.studies.provenance import log_beside_image, model_output_in, proposal_notes
 from pleura.studies.results import ResultFolder, ResultSource, another_images_result
 from pleura.studies.seeds import Seed, find_seeds, read_seeds
 from pleura.studies.store import Studies
+from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Phase, checksum_of, source_of
+from pleura.training.model_names import model_name
 from pleura.training.versions import PinnedModel
 
 JOURNAL = ".done.jsonl"
@@ -41,6 +45,7 @@ class BatchPrediction:
     """Writes `output/<id>.nii.gz` for each phase, and adds its organs to `output/summary.csv`.
 
     What cannot be done is listed in the runner's `failures`. `on_result` gets each label's path and rows.
+    The own structures are the `structures`, the model's, and those of the studies folder that an image is in.
     """
 
     output: Path
@@ -48,6 +53,20 @@ class BatchPrediction:
     runner: TaskRunner
     scheduler: str | None = None
     on_result: Callable[[Path, Sequence[SummaryRow]], None] = lambda path, rows: None
+    structures: StructureTable = ONLY_ORGANS
+
+    @classmethod
+    def with_model(
+        cls,
+        output: Path,
+        model: Path | None,
+        runner: TaskRunner,
+        scheduler: str | None,
+        on_result: Callable[[Path, Sequence[SummaryRow]], None],
+    ) -> Self:
+        """With what `--model` stands for. A studies folder also brings its structures."""
+        structures = read_structures(model) if model else ONLY_ORGANS
+        return cls(output, PinnedModel.of(model), runner, scheduler, on_result, structures)
 
     def segment(self, images: Sequence[Path], *, overlays: bool = False) -> None:
         """Segment each phase of these files and folders."""
@@ -65,7 +84,7 @@ class BatchPrediction:
             except PleuraError as error:
                 self.runner.failures.append(f"{phase.id}: {error}")
             else:
-                tasks.append(files.task(partial(_segment, self.model, files), "segment", self.model))
+                tasks.append(files.task(partial(_segment, files), "segment", self.model))
         self._run(tasks)
 
     def propagate(
@@ -78,7 +97,7 @@ class BatchPrediction:
             raise PleuraError(f"--from is {seed}, but the phases run from 0 to {len(phases) - 1}.")
         for folder in [self.output, *[self.output / "fields"] * fields]:
             _check_output(folder, phases)
-        seeds = {seed: _seed_in_file(label, phases[seed].grid)}
+        seeds = {seed: _seed_in_file(label, phases[seed].grid, self._structures(phases[seed]))}
         files = []
         for index, phase in enumerate(phases):
             path = self._label_path(phase.id)
@@ -135,14 +154,21 @@ class BatchPrediction:
         for files in cycle:
             files.check()
         marks = (*(files.marks for files in cycle), *seeds.items())
-        seeded = _SeededCycle(marks, self.model, method, [files.phase for files in cycle], seeds)
+        seeded = _SeededCycle(
+            marks, self.model, method, [files.phase for files in cycle], seeds, cycle[0].wanted
+        )
         for index, files in enumerate(cycle):
             yield files.task(partial(_propagate, seeded, index, files), seeded)
 
     def _files(self, phase: Phase, *, label: bool = True, extra: str | None = None) -> "_PhaseFiles":
         results = ResultFolder(self.output)
         label_path = self._label_path(phase.id).absolute() if label else None
-        return _PhaseFiles(phase, results, label_path, results.path / extra if extra else None)
+        extra_path = results.path / extra if extra else None
+        return _PhaseFiles(phase, self.model, self._structures(phase), results, label_path, extra_path)
+
+    def _structures(self, phase: Phase) -> StructureTable:
+        folder = studies_folder_of(phase.files[0])
+        return (read_structures(folder) if folder else ONLY_ORGANS).including(self.structures)
 
     def _label_path(self, phase_id: str) -> Path:
         return self.output / f"{phase_id}.nii.gz"
@@ -165,6 +191,8 @@ class _PhaseFiles:
     """Where one phase's results go: its label, and an overlay or a field as `extra`."""
 
     phase: Phase
+    model: PinnedModel
+    structures: StructureTable
     results: ResultFolder
     label: Path | None
     extra: Path | None
@@ -175,7 +203,12 @@ class _PhaseFiles:
 
     @property
     def marks(self) -> tuple[object, ...]:
-        return self.phase.id, self.phase.files[0], self.phase.signature
+        return self.phase.id, self.phase.files[0], self.phase.signature, *self.structures.own
+
+    def wanted(self) -> StructureTable:
+        """The structures to propose. Hemidiaphragms are drafted only where a folder has them."""
+        learnt = self.model.load(Segmenter.load).proposable.difference(HEMIDIAPHRAGMS)
+        return self.structures.including(sorted(learnt))
 
     def check(self) -> None:
         """Raise if another image's result is in the way."""
@@ -192,14 +225,16 @@ class _PhaseFiles:
         return Task(self.phase.id, work, (*inputs, *self.marks, COLUMNS), self.paths)
 
     def write(
-        self, image: Volume, label: Label, extra: Callable[[Path], None], given: Collection[Organ] = ()
+        self, image: Volume, label: Label, extra: Callable[[Path], None], given: Collection[Structure] = ()
     ) -> None:
         """`given` are the label's organs that a person drew."""
         checksum = checksum_of(image)
-        with self.results.writing(ResultSource.of(self.phase.files, lambda: checksum), *self.paths):
+        source = ResultSource.of(self.phase.files, lambda: checksum)
+        with self.results.writing(source, *self.paths):
             if self.label:
-                log_beside_image(self.phase.files[0], checksum, label, given)
-                write_proposal(label, self.label, given)
+                log_beside_image(self.phase.files[0], checksum, label, given, model_name(self.model))
+                write_label(label, self.label, notes=(notes := proposal_notes(label, given)))
+                write_own_masks(self.results, source, self.phase.id, label, notes)
             if self.extra:
                 extra(self.extra)
 
@@ -213,11 +248,12 @@ class _SeededCycle:
     method: str
     phases: Sequence[Phase] = field(compare=False, repr=False)
     seeds: Mapping[int, Seed] = field(compare=False, repr=False)
+    wanted: Callable[[], StructureTable] = field(compare=False, repr=False)
 
 
-def _segment(model: PinnedModel, files: _PhaseFiles) -> list[SummaryRow]:
+def _segment(files: _PhaseFiles) -> list[SummaryRow]:
     image = files.phase.read()
-    prediction = model.load(Segmenter.load).segment(image)
+    prediction = files.model.load(Segmenter.load).segment(image, organs=files.wanted())
     files.write(image, prediction.label, partial(draw_overlay, image, prediction.label))
     return summary_rows(files.phase.id, prediction)
 
@@ -238,22 +274,28 @@ def _propagate(seeded: _SeededCycle, index: int, files: _PhaseFiles) -> list[Sum
 @lru_cache(maxsize=1)
 def _propagation(seeded: _SeededCycle) -> Propagation:
     cycle = Cycle(seeded.phases, lambda phase: phase.read())
-    return Propagation(seeded.model.load(Segmenter.load), cycle, read_seeds(seeded.seeds), seeded.method)
+    return Propagation(
+        seeded.model.load(Segmenter.load),
+        cycle,
+        read_seeds(seeded.seeds),
+        seeded.method,
+        structures=seeded.wanted(),
+    )
 
 
-def _seed_in_file(path: Path, grid: Grid) -> Seed:
+def _seed_in_file(path: Path, grid: Grid, structures: StructureTable) -> Seed:
     if not path.is_file():
         raise PleuraError(f"The label {path} does not exist.")
     mark = (path.absolute(), signature_of(path))
-    read = partial(_read_label_once, *mark, grid)
-    if not (label := read()).traced and not label.absent:
+    read = partial(_read_label_once, *mark, grid, structures)
+    if not (label := read()).known:
         raise PleuraError(f"{path.name} is empty. To segment without a label, use `pleura segment`.")
     return Seed(mark, read, frozenset(label.traced) - model_output_in(path, label))
 
 
 @lru_cache(maxsize=1)
-def _read_label_once(path: Path, signature: str, grid: Grid) -> Label:
-    return read_label(path, grid)
+def _read_label_once(path: Path, signature: str, grid: Grid, structures: StructureTable) -> Label:
+    return read_label(path, grid, structures=structures)
 
 
 def _on_another_grid(label: Path, grid: Grid) -> bool:

@@ -1,17 +1,18 @@
 """`summary.csv`: the volume, confidence and flags of each organ that a command has predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
 
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.results import ResultFolder
 
 SUMMARY_FILE = "summary.csv"
-EQUIVOCAL, NOT_FOUND, ABSENT = "equivocal", "not found", "absent"
+EQUIVOCAL, NOT_FOUND, ABSENT, OUT_OF_VIEW = "equivocal", "not found", "absent", "out of view"
 _BETWEEN_FLAGS = "; "
 
 
@@ -27,17 +28,22 @@ COLUMNS = tuple(SummaryRow.__annotations__)
 
 
 def summary_rows(phase_id: str, prediction: Prediction) -> list[SummaryRow]:
-    """A row an organ. One that was not found has no volume; one marked absent has the volume 0."""
+    """A row a structure. One that is not found or out of view has no volume; an absent one has 0."""
     label, rows = prediction.label, []
-    marked = {EQUIVOCAL: prediction.equivocal, NOT_FOUND: prediction.not_found, ABSENT: label.absent}
-    for organ in Organ:
+    marked: dict[str, Collection[Structure]] = {
+        EQUIVOCAL: prediction.equivocal,
+        NOT_FOUND: prediction.not_found,
+        ABSENT: label.absent,
+        OUT_OF_VIEW: label.out_of_view,
+    }
+    for organ in sorted(label.known.union(Organ)):
         flags = [flag for flag, organs in marked.items() if organ in organs]
         volume_ml = round(np.count_nonzero(label.mask(organ)) * label.grid.voxel_ml, 2)
         rows.append(
             SummaryRow(
                 id=phase_id,
                 organ=organ.key,
-                volume_ml=None if organ in label.untraced else float(volume_ml),
+                volume_ml=float(volume_ml) if organ in label.known - label.out_of_view else None,
                 confidence=round(float(prediction.confidence[organ]), 3) if organ in label.traced else None,
                 flags=_BETWEEN_FLAGS.join([*flags, *prediction.flags.get(organ, ())]),
             )
@@ -57,6 +63,6 @@ def remarks(rows: Sequence[SummaryRow]) -> str:
         for flag in filter(None, row["flags"].split(_BETWEEN_FLAGS)):
             if flag == EQUIVOCAL:
                 flagged["check"].append(f"{row['organ']} ({row['confidence']:.2f})")
-            elif flag != ABSENT:
+            elif flag not in (ABSENT, OUT_OF_VIEW):
                 flagged.setdefault(flag.rstrip("."), []).append(row["organ"])
     return "".join(f"  {heading}: {', '.join(organs)}" for heading, organs in flagged.items() if organs)

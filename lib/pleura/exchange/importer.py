@@ -1,6 +1,6 @@
 """Putting imported images and tracings into a studies folder, or only drawing what would be put there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,13 @@ from pleura.exchange.masks import check_sides
 from pleura.files import scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
-from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
+from pleura.imaging.structures import ONLY_ORGANS, PAIRS, Structure, StructureTable
 from pleura.imaging.volume import Volume
 from pleura.studies.folder import check_name
-from pleura.studies.states import CHECKED, State, states_of
+from pleura.studies.provenance import fingerprints
+from pleura.studies.states import CHECKED, State, States, states_of
 from pleura.studies.store import StoredLabel, Studies
+from pleura.studies.structures_file import add_structure
 from pleura.studies.subjects import Phase, checksum_of
 
 
@@ -27,6 +29,16 @@ class Importer:
         self.keys = KeyTable(studies, key)
         studies.mkdir(parents=True, exist_ok=True)
         self.studies, self._replace = Studies(studies), replace
+
+    @property
+    def structures(self) -> StructureTable:
+        return self.studies.structures
+
+    def add_structures(self, structures: Iterable[Structure]) -> None:
+        """Give the folder those of a public set's structures that it lacks."""
+        for structure in structures:
+            if structure not in self.structures:
+                add_structure(self.studies, structure.key)
 
     def check_key_table(self) -> None:
         self.keys.check_belongs_to(self.studies)
@@ -58,18 +70,21 @@ class Importer:
         for phase, label in labels.items():
             self.add_label(self.studies.phase(_phase_id(subject_id, phase)), label)
 
-    def add_label(self, phase: Phase, label: Label, noted: Mapping[Organ, State] | None = None) -> set[Organ]:
+    def add_label(
+        self, phase: Phase, label: Label, noted: Mapping[Structure, State] | None = None
+    ) -> set[Structure]:
         """Join a label to the phase's. Returns the organs that are a model's unchanged output.
 
         Those are the ones that this folder has proposed, and those whose state their file has `noted`.
         """
+        self.structures.check_has(label.known)
         label, stored = label.on(phase.grid), self.studies.read_label(phase)
         by_model = dict.fromkeys(self.studies.model_output(phase, label), State.PREDICTED) | {**(noted or {})}
         if merged := _merged(label, states_of(label, State.EDITED) | by_model, stored, self._replace):
             self._save(phase, *merged, stored.version.number if stored else None)
         return set(by_model)
 
-    def _save(self, phase: Phase, label: Label, states: Mapping[Organ, State], base: int | None) -> None:
+    def _save(self, phase: Phase, label: Label, states: Mapping[Structure, State], base: int | None) -> None:
         self.studies.save_label(phase, label, states, author="import", source="import", base=base)
 
     def _add_images(self, subject_id: str, images: Mapping[str, Volume]) -> None:
@@ -106,6 +121,13 @@ class DryRun(Importer):
             self.studies = self._present
             self.studies.check_outside(overlays)
 
+    @property
+    def structures(self) -> StructureTable:
+        return self._present.structures if self._present else ONLY_ORGANS
+
+    def add_structures(self, structures: Iterable[Structure]) -> None:
+        pass
+
     def check_key_table(self) -> None:
         self.keys.check_belongs_to(self._present)
 
@@ -126,11 +148,13 @@ class DryRun(Importer):
         for phase, label in labels.items():
             self._draw(images[phase], label, _phase_id(subject_id, phase))
 
-    def add_label(self, phase: Phase, label: Label, noted: Mapping[Organ, State] | None = None) -> set[Organ]:
+    def add_label(
+        self, phase: Phase, label: Label, noted: Mapping[Structure, State] | None = None
+    ) -> set[Structure]:
         self._draw(self.studies.image(phase), label, phase.id)
         return super().add_label(phase, label, noted)
 
-    def _save(self, phase: Phase, label: Label, states: Mapping[Organ, State], base: int | None) -> None:
+    def _save(self, phase: Phase, label: Label, states: Mapping[Structure, State], base: int | None) -> None:
         pass
 
     def _draw(self, image: Volume, label: Label, name: str) -> None:
@@ -152,12 +176,12 @@ def _phase_id(subject_id: str, phase: str) -> str:
 
 
 def _merged(
-    new: Label, states: Mapping[Organ, State], stored: StoredLabel | None, replace: bool
-) -> tuple[Label, Mapping[Organ, State]] | None:
+    new: Label, states: Mapping[Structure, State], stored: StoredLabel | None, replace: bool
+) -> tuple[Label, Mapping[Structure, State]] | None:
     """The stored label with the imported organs in it; None if they are all there already."""
     if stored is None:
         return new, states
-    old, brought = stored.label, {*new.traced, *new.absent}
+    old, brought = stored.label, new.known
     checked = {organ for organ, state in stored.states.items() if state in CHECKED}
     kept = {organ: old.mask(organ) for organ in old.traced if organ not in brought}
     # Later masks win: an import may take voxels from a prediction, never from another checked organ.
@@ -166,23 +190,30 @@ def _merged(
     regions = [region for region in (old.unreadable, new.unreadable) if region is not None]
     unreadable = np.logical_or.reduce(regions) if regions else None
     label = Label.from_masks(
-        masks, old.grid, absent=(old.absent - brought) | new.absent, unreadable=unreadable
+        masks,
+        old.grid,
+        absent=(old.absent - brought) | new.absent,
+        unreadable=unreadable,
+        out_of_view=(old.out_of_view - brought) | new.out_of_view,
     )
     # Each side may come in an import of its own.
     check_sides(
-        label.only(
-            frozenset(o for pair in (LUNGS, KIDNEYS) if brought & {*pair} for o in pair) & (brought | checked)
-        )
+        label.only(frozenset(o for pair in PAIRS if brought & {*pair} for o in pair) & (brought | checked))
     )
-    changed = {organ for organ in brought & checked if not np.array_equal(label.mask(organ), old.mask(organ))}
+    before, after = fingerprints(old), fingerprints(label)
+    changed = {
+        one
+        for one in brought & checked
+        if (after.get(one), one in label.absent) != (before.get(one), one in old.absent)
+    }
     if changed and not replace:
         raise PleuraError(
             f"It already has another {min(changed).key}, checked by {stored.version.author}. "
             "Pass --replace to import over it; the history keeps the old one."
         )
     taken = changed | (brought - checked)
-    merged = {organ: states[organ] if organ in taken else stored.states[organ] for organ in Organ}
-    is_same = merged == stored.states and np.array_equal(label.flat.array, old.flat.array)
+    merged = States({**stored.states, **{structure: states[structure] for structure in taken}})
+    is_same = merged == stored.states and after == before
     if is_same and np.array_equal(unreadable, old.unreadable):  # type: ignore[arg-type]
         return None
     return label, merged

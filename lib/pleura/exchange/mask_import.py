@@ -14,8 +14,9 @@ from pleura.exchange.importer import Importer
 from pleura.exchange.mask_parts import IGNORE, OTHERS, WHOLE_MASK
 from pleura.exchange.masks import MaskFile, noted_model_output, read_masks
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ, organ_named
-from pleura.imaging.segments import UNREADABLE
+from pleura.imaging.segments import UNREADABLE, known_name
+from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, StructureTable
+from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Subject
 from pleura.table_reading import TABLE_SUFFIXES, read_table
 
@@ -38,14 +39,15 @@ def masks_to_import(
     """One mask of a `subject`, with texts such as `2=left_lung`; or, without a subject, a table of masks."""
     if not studies.is_dir():
         raise PleuraError(f"The studies folder {studies} does not exist. Import the images first.")
+    structures = read_structures(studies)
     if subject:
-        return [PhaseMasks(subject, phase, [MaskFile(file, parse_pairs(pairs))])]
+        return [PhaseMasks(subject, phase, [MaskFile(file, parse_pairs(pairs, structures))])]
     if phase or pairs or file.suffix.lower() not in TABLE_SUFFIXES:
         raise PleuraError("Give a mask with --subject, or a .csv or .xlsx table of masks alone.")
-    return read_mapping(file)
+    return read_mapping(file, structures)
 
 
-def read_mapping(table: Path) -> list[PhaseMasks]:
+def read_mapping(table: Path, structures: StructureTable = ONLY_ORGANS) -> list[PhaseMasks]:
     """From the columns file, subject, phase, organ and value. Files are found from the table's folder."""
     pairs: dict[tuple[str, str], dict[Path, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for row in read_table(table, ("file", "subject")):
@@ -55,7 +57,7 @@ def read_mapping(table: Path) -> list[PhaseMasks]:
         organs = pairs[row["subject"], _whole_number(row["phase"])][file]
         try:
             if row["organ"] or row["value"]:
-                _add_pair(organs, row["value"], row["organ"])
+                _add_pair(organs, row["value"], row["organ"], structures)
         except PleuraError as error:
             raise row.error(str(error)) from None
     if not pairs:
@@ -63,12 +65,12 @@ def read_mapping(table: Path) -> list[PhaseMasks]:
     return [PhaseMasks(*place, [MaskFile(*file) for file in files.items()]) for place, files in pairs.items()]
 
 
-def parse_pairs(pairs: Iterable[str]) -> Mapping[str, str]:
+def parse_pairs(pairs: Iterable[str], structures: StructureTable = ONLY_ORGANS) -> Mapping[str, str]:
     """From texts such as `2=left_lung`, or `left_lung` for a one-organ mask."""
     organs: dict[str, str] = {}
     for pair in pairs:
         value, _, organ = pair.rpartition("=")
-        _add_pair(organs, value.strip(), organ.strip())
+        _add_pair(organs, value.strip(), organ.strip(), structures)
     return organs
 
 
@@ -79,7 +81,7 @@ def import_masks(phases: Sequence[PhaseMasks], importer: Importer, runner: TaskR
         subject = importer.studies.subject(masks.subject)
         index = _phase_index(subject, masks.phase)
         phase = subject.phases[index]
-        label, ignored = read_masks(masks.files, phase.grid, index, len(subject.phases))
+        label, ignored = read_masks(masks.files, phase.grid, index, len(subject.phases), importer.structures)
         predicted = importer.add_label(phase, label, noted_model_output(masks.files, label))
         remarks = {
             "ignored": ignored,
@@ -95,16 +97,18 @@ def import_masks(phases: Sequence[PhaseMasks], importer: Importer, runner: TaskR
 def describe(label: Label) -> str:
     volumes = {organ: np.count_nonzero(mask) * label.grid.voxel_ml for organ, mask in label.masks().items()}
     traced = [f"{organ.key} {volume_ml:.0f} mL" for organ, volume_ml in volumes.items()]
-    return ", ".join(traced + [f"{organ.key} absent" for organ in sorted(label.absent)])
+    marked = [
+        f"{one.key} {'absent' if one in label.absent else 'out of view'}" for one in sorted(label.marked)
+    ]
+    return ", ".join(traced + marked)
 
 
-def _add_pair(organs: dict[str, str], value: str, name: str) -> None:
-    organ = organ_named(name)
-    if organ is None and name.lower() not in (IGNORE, UNREADABLE):
-        known = ", ".join([*(organ.key for organ in Organ), UNREADABLE])
+def _add_pair(organs: dict[str, str], value: str, name: str, structures: StructureTable) -> None:
+    target = IGNORE if name.lower() == IGNORE else known_name(name, structures)
+    if target is None:
+        known = ", ".join([*structures.names, UNREADABLE])
         fault = f"The organ {name!r} is unknown" if name else f"No organ is given for {value!r}"
-        raise PleuraError(f"{fault}. Use {known} or {IGNORE}.")
-    target = organ.key if organ else name.lower()
+        raise PleuraError(f"{fault}. Use {known} or {IGNORE}. {HOW_TO_ADD}")
     if value == OTHERS and target != IGNORE:
         raise PleuraError(
             f"'{OTHERS}' stands for all unknown segments, which can only be mapped to '{IGNORE}'."

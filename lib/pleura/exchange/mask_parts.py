@@ -11,7 +11,7 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.imaging.organs import name_words
 from pleura.imaging.segments import Segment, is_background_or_scribble, known_name
-from pleura.imaging.structures import ONLY_ORGANS
+from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, StructureTable
 from pleura.imaging.terminology import SegmentCode
 
 IGNORE = "ignore"
@@ -39,7 +39,9 @@ class MaskPart:
         return repr(self.name) if self.name else str(self.value)
 
 
-def pick_segments(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> tuple[list[Segment], list[str]]:
+def pick_segments(
+    parts: Sequence[MaskPart], mapping: Mapping[str, str], structures: StructureTable = ONLY_ORGANS
+) -> tuple[list[Segment], list[str]]:
     """The segments under the names that `mapping` gives them, and the parts that it ignores.
 
     A part that no key picks goes by its own name, else by its code if the name says nothing else. Parts
@@ -51,7 +53,7 @@ def pick_segments(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> tupl
     groups: dict[str, list[MaskPart]] = defaultdict(list)
     for part in parts:
         if part in asked or not is_background_or_scribble(part.name):
-            groups[asked.get(part) or _own_target(part, parts, mapping)].append(part)
+            groups[asked.get(part) or _own_target(part, parts, mapping, structures)].append(part)
     ignored = list(map(str, groups.pop(IGNORE, [])))
     segments = []
     for target, members in groups.items():
@@ -110,13 +112,15 @@ def _picked_by(key: str, parts: Sequence[MaskPart]) -> list[MaskPart]:
     return [part for part in parts if part.code and part.code.is_written_as(key)]
 
 
-def _own_target(part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> str:
-    if known := known_name(part.name):
+def _own_target(
+    part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str, str], structures: StructureTable
+) -> str:
+    if known := known_name(part.name, structures):
         return known
-    if organ := part.code and ONLY_ORGANS.coded(part.code):
+    if organ := part.code and structures.coded(part.code):
         # A segment that is renamed, say to "tumour", keeps its code, so another name leaves a doubt.
         words = name_words(re.sub(r"\d", " ", part.name))
-        if words <= name_words(organ.key) | _EMPTY_WORDS:
+        if words <= name_words(organ.key) | name_words(organ.terms.type.meaning) | _EMPTY_WORDS:
             return organ.key
     if OTHERS in mapping:
         return mapping[OTHERS]
@@ -126,7 +130,7 @@ def _own_target(part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str,
         )
     raise PleuraError(
         f"The segment name {part} is unknown. Map it to an organ or to '{IGNORE}', or leave out all unknown "
-        f"ones with '{OTHERS}={IGNORE}'. The file holds {_listed(parts, parts)}."
+        f"ones with '{OTHERS}={IGNORE}'. The file holds {_listed(parts, parts)}. {HOW_TO_ADD}"
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.exchange.dicom_masks import dicom_mask_parts, image_comments
-from pleura.exchange.mask_parts import MaskPart, only_segment, pick_segments
+from pleura.exchange.mask_parts import WHOLE_MASK, MaskPart, only_segment, pick_segments
 from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
 from pleura.imaging.dicom.stacks import Stack
@@ -35,9 +35,17 @@ from pleura.imaging.label_files import (
     slicer_segments,
     whole_numbers,
 )
-from pleura.imaging.organs import INNER_ORGANS, Organ, organ_named
+from pleura.imaging.organs import INNER_ORGANS, organ_named
 from pleura.imaging.placement import Placement, grid_difference, place
-from pleura.imaging.segments import Segment, label_from_segments, swapped_pair, with_holes_filled
+from pleura.imaging.segments import (
+    ABSENT,
+    OUT_OF_VIEW,
+    Segment,
+    label_from_segments,
+    swapped_pair,
+    with_holes_filled,
+)
+from pleura.imaging.structures import ONLY_ORGANS, PAIRS, Structure, StructureTable
 from pleura.imaging.terminology import SegmentCode
 from pleura.imaging.volume import Grid, Volume
 from pleura.studies.provenance import STATES_NOTE, Mark, fingerprints, noted_marks
@@ -62,7 +70,11 @@ class MaskFile:
 
 
 def read_masks(
-    files: Sequence[MaskFile], grid: Grid, phase: int = 0, phase_count: int = 1
+    files: Sequence[MaskFile],
+    grid: Grid,
+    phase: int = 0,
+    phase_count: int = 1,
+    structures: StructureTable = ONLY_ORGANS,
 ) -> tuple[Label, list[str]]:
     """One label from the masks of one phase, and the segments that were ignored.
 
@@ -71,7 +83,7 @@ def read_masks(
     is_unmapped = len(files) == 1 and not files[0].organs
     if is_unmapped and _is_unnamed_3d(files[0].path):
         check_not_reoriented(read_header(files[0].path), grid)
-        return _checked(read_label(files[0].path, grid)), []
+        return _checked(read_label(files[0].path, grid, structures=structures)), []
     masks: dict[str, list[np.ndarray]] = defaultdict(list)
     ignored: list[str] = []
     for file in files:
@@ -79,7 +91,9 @@ def read_masks(
         if is_unmapped and parts and all(not part.name and part.value > 0 for part in parts):
             flat = np.select([part.read() for part in parts], [part.value for part in parts])
             return _checked(numbered_label(Volume(flat, grid.affine), "The mask")), []
-        segments, left_out = pick_segments(parts, file.organs)
+        segments, left_out = pick_segments(parts, file.organs, structures)
+        if not segments and (mark := file.organs.get(WHOLE_MASK, "")).endswith((ABSENT, OUT_OF_VIEW)):
+            segments = [Segment(mark, np.zeros(grid.shape, bool))]
         ignored += left_out
         for segment in segments:
             masks[segment.name].append(segment.mask)
@@ -88,10 +102,10 @@ def read_masks(
     for name, own in masks.items():
         is_asked = sum(name in file.organs.values() for file in files) >= len(own)
         segments += [Segment(name, mask) for mask in ([np.logical_or.reduce(own)] if is_asked else own)]
-    return checked_label(segments, grid), ignored
+    return checked_label(segments, grid, structures), ignored
 
 
-def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Organ, State]:
+def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Structure, State]:
     """The state of each organ that the headers of its files show to be a model's unchanged output."""
     noted: dict[Mark, State] = {}
     for path in (path for file in files for path in files_under(file.path)):
@@ -103,17 +117,17 @@ def noted_model_output(files: Sequence[MaskFile], label: Label) -> dict[Organ, S
     return {mark[0]: noted[mark] for mark in marks if mark in noted and noted[mark] in MODEL_OUTPUT}
 
 
-def checked_label(segments: Sequence[Segment], grid: Grid) -> Label:
+def checked_label(segments: Sequence[Segment], grid: Grid, structures: StructureTable = ONLY_ORGANS) -> Label:
     """The label, unless the masks show that the mapping is wrong."""
     inner = [segment for segment in segments if organ_named(segment.name) in INNER_ORGANS]
     for one, other in itertools.combinations(inner, 2):
         if np.count_nonzero(one.mask & other.mask) > _MOST_OVERLAP * min(one.mask.sum(), other.mask.sum()):
             raise PleuraError(f"The masks of {one.name} and {other.name} mostly coincide. Check the mapping.")
-    return _checked(with_holes_filled(label_from_segments(segments, grid)))
+    return _checked(with_holes_filled(label_from_segments(segments, grid, structures)))
 
 
 def check_sides(label: Label) -> None:
-    if pair := swapped_pair(label):
+    if pair := swapped_pair(label, PAIRS):
         left, right = (organ.key for organ in pair)
         raise PleuraError(f"The {left} would lie to the patient's right of the {right}. Swap the sides.")
 
@@ -179,7 +193,7 @@ def _only_mask(path: Path, grid: Grid, phase: int, phase_count: int) -> np.ndarr
 
 def _checked(label: Label) -> Label:
     check_sides(label)
-    if not label.traced and not label.absent:
+    if not label.known:
         raise PleuraError("Its masks are empty.")
     return label
 

@@ -16,6 +16,7 @@ from pleura.files import remove_abandoned_below, scratch_folder, write_json
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.imaging.structures import Structure
 from pleura.studies.states import SCORABLE
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
@@ -32,15 +33,35 @@ class _Case(NamedTuple):
     scorable: bool
 
 
+def datasets(studies: Studies, folder: Path, structures: Collection[Structure]) -> list["Dataset"]:
+    """One for the organs, and one for each own structure, since a label map holds no overlap."""
+    organs = [structure for structure in structures if isinstance(structure, Organ)]
+    own = [structure for structure in studies.structures.own if structure in structures]
+    if not _is_dataset(folder):
+        number = {structure: number for number, structure in enumerate(studies.structures.own, 2)}
+        others = [Dataset(studies, folder / f"Dataset{number[one]:03d}_{one.key}", [one]) for one in own]
+        return [Dataset(studies, folder, organs), *others] if organs else others
+    if left_out := own[0 if organs else 1 :]:
+        logger.warning(
+            "%s is one dataset, so it cannot also hold %s. Export to the folder above it for one each.",
+            folder.name, ", ".join(structure.key for structure in left_out),
+        )  # fmt: skip
+    return [Dataset(studies, folder, organs or own[:1])]
+
+
+def _is_dataset(folder: Path) -> bool:
+    return bool(re.fullmatch(r"Dataset\d{3}_.+", folder.name))
+
+
 class Dataset:
     """Organs are numbered from 1 in our order, and what is not known gets nnU-Net's ignore label.
 
     Files appear in `folder` only at `finish`, so an export that is killed leaves no part of a dataset.
     """
 
-    def __init__(self, studies: Studies, folder: Path, organs: Collection[Organ] = ORGANS) -> None:
-        named = re.fullmatch(r"Dataset\d{3}_.+", folder.name)
-        self.folder = folder if named else folder / "Dataset001_Pleura"
+    def __init__(self, studies: Studies, folder: Path, organs: Collection[Structure] = ORGANS) -> None:
+        """`organs` are some of the seven, or one own structure."""
+        self.folder = folder if _is_dataset(folder) else folder / "Dataset001_Pleura"
         studies.people.check()
         remove_abandoned_below(self.folder)
         if any(path.is_file() or path.name[0] == "." for path in self.folder.rglob("*")):
@@ -53,7 +74,9 @@ class Dataset:
         weakref.finalize(self, self._held.close)
 
     def add(self, subject: Subject, labels: Mapping[Phase, Label]) -> None:
-        for phase, label in labels.items():
+        for phase, whole in labels.items():
+            if not (label := whole.only(self._values)).known:
+                continue
             image, version = self._studies.image(phase), self._studies.current(phase)
             scorable = version is not None and all(
                 version.states[organ] in SCORABLE for organ in label.traced
@@ -63,7 +86,13 @@ class Dataset:
             write_volume(target, self._unfinished / "labelsTr" / f"{phase.id}.nii.gz")
             self._cases.append(_Case(phase.id, self._studies.person(subject), scorable))
 
+    @property
+    def structures(self) -> Collection[Structure]:
+        return self._values.keys()
+
     def finish(self) -> None:
+        if not self._cases:
+            return
         labels: dict[str, int | list[int]] = {"background": 0}
         labels |= {organ.key: value for organ, value in self._values.items()}
         description: dict[str, object] = {
@@ -103,13 +132,15 @@ class Dataset:
 
     def _target(self, label: Label) -> np.ndarray:
         """An untraced organ may be anywhere in the body that no other organ is."""
-        unknown = set(label.untraced) & self._values.keys()
+        unknown = self._values.keys() - label.known
         rest = self._values.get(Organ.SKIN, 0)
         lookup = np.array([0, *(self._values.get(organ, rest) for organ in Organ)], np.uint8)
         if unknown:
             lookup[Organ.SKIN] = self._ignore
             lookup[0] = 0 if Organ.SKIN in label.traced else self._ignore
         target = lookup[label.flat.array]
+        for structure, mask in label.own.items():
+            target[mask] = self._values[structure]
         if label.unreadable is not None:
             target[label.unreadable] = self._ignore
         return target

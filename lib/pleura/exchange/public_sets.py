@@ -19,7 +19,9 @@ from pleura.imaging.dicom.scans import files_under, only_scan
 from pleura.imaging.dicom.stacks import Stack
 from pleura.imaging.formats import extension_of, read_header, read_volume, stem_of
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ, name_words, organ_named
+from pleura.imaging.new_structures import new_structure
+from pleura.imaging.organs import Organ, name_words
+from pleura.imaging.structures import HEMIDIAPHRAGMS, ONLY_ORGANS, Structure
 from pleura.imaging.volume import Volume
 
 _ORGAN_SPELLINGS = {
@@ -31,6 +33,11 @@ _ORGAN_SPELLINGS = {
     Organ.LIVER: r"liver|liv|lvr",
     Organ.SPLEEN: r"spleen|spln|spl",
 }
+_DIAPHRAGM = new_structure("diaphragm", ONLY_ORGANS)
+_DIAPHRAGM_WORD = re.compile(
+    r"(l|lt|left|r|rt|right)?(hemi|h(?=d))?(?:dia(?:ph(?:ragm|ram|gm)?|m)?|dph|dpm|(?<=h)d)(l|left|r|right)?"
+)
+_SIDES = {"l": 0, "lt": 0, "left": 0, "r": 1, "rt": 1, "right": 1}
 _MASK_WORDS = re.compile(r"label|mask|seg|(?<![a-z])gt(?![a-z])", re.I)
 _END_PHASES = ("EE", "EI")
 
@@ -67,6 +74,7 @@ def _import_vgc_child(child: Path, root: Path, importer: Importer) -> str:
     place = child.resolve().name if child == root else child.relative_to(root).as_posix()
     origin = Origin("vgc-" + hashlib.sha256(place.encode()).hexdigest()[:10], place)
     subject = importer.add_scan(origin, images).subject
+    importer.add_structures(sorted({own for label in labels.values() for own in label.traced_own}))
     importer.add_labels(subject, images, labels)
     return "\n".join(
         f"{subject}_{phase}: {describe(labels[phase])}\n  matched {matches[phase]}" for phase in images
@@ -101,7 +109,8 @@ def _read_vgc_phase(child: Path, files: Sequence[Path], phase: str) -> tuple[Vol
     for organ, own in sorted(mask_files.items()):
         segments += only_segment(stack_parts(_one_stack(own, f"{phase} {organ.key}"), image.grid), organ.key)
     matches = ", ".join(f"'{spelling}' as {organ.key}" for organ, spelling in sorted(spellings.items()))
-    return image, checked_label(segments, image.grid), f"{matches}; {unmatched} other mask file(s) left out"
+    label = checked_label(segments, image.grid, ONLY_ORGANS.including(mask_files))
+    return image, label, f"{matches}; {unmatched} other mask file(s) left out"
 
 
 def _one_stack(files: Sequence[Path], what: str) -> Stack:
@@ -114,11 +123,13 @@ def _one_stack(files: Sequence[Path], what: str) -> Stack:
     return stacks[0]
 
 
-def _spelled_organ(names: Sequence[str]) -> tuple[Organ, str] | None:
+def _spelled_organ(names: Sequence[str]) -> tuple[Structure, str] | None:
     """The one organ spelled by a word, or two in a row, of the first name that spells any."""
     for name in names:
         words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        if any(word.startswith("dia") or word in ("hd", "lhd", "rhd") for word in words):
+        if spelled := next(filter(None, map(_DIAPHRAGM_WORD.fullmatch, words)), None):
+            return _spelled_diaphragm(spelled, words, names)
+        if any(word.startswith("dia") for word in words):
             return None
         candidates = [*words, *map("".join, pairwise(words))]
         found = {
@@ -127,6 +138,18 @@ def _spelled_organ(names: Sequence[str]) -> tuple[Organ, str] | None:
         if len(found) == 1:
             return found.popitem()
     return None
+
+
+def _spelled_diaphragm(
+    word: re.Match[str], words: Sequence[str], names: Sequence[str]
+) -> tuple[Structure, str] | None:
+    """Its side is in the same name or, as in `Diaphragm/Left`, is another of the names."""
+    beside = [part for part in (word[1], word[3], *words) if part in _SIDES]
+    beside = beside or [name.lower() for name in names if name.lower() in _SIDES]
+    sides = {_SIDES[side] for side in beside}
+    if len(sides) == 1:
+        return HEMIDIAPHRAGMS[sides.pop()], word[0] if word[1] or word[3] else f"{beside[0]} {word[0]}"
+    return None if sides or word[2] or "hemi" in words else (_DIAPHRAGM, word[0])
 
 
 def find_totalsegmentator_cases(folder: Path) -> list[Path]:
@@ -151,7 +174,8 @@ def _import_case(case: Path, importer: Importer) -> str:
     files = [
         f for folder in case.glob("*/") if folder.name.lower() == "segmentations" for f in folder.iterdir()
     ]
-    organs = {file: organ for file in sorted(files) if (organ := organ_named(stem_of(file.name)))}
+    structures = importer.structures
+    organs = {file: organ for file in sorted(files) if (organ := structures.named(stem_of(file.name)))}
     segments = [
         segment
         for file, organ in organs.items()
@@ -159,7 +183,7 @@ def _import_case(case: Path, importer: Importer) -> str:
     ]
     if not segments:
         return f"{subject}: none of our organs is in view; left out"
-    label = checked_label(segments, image.grid)
+    label = checked_label(segments, image.grid, structures)
     importer.add_image(subject, image)
     importer.add_labels(subject, {"": image}, {"": label})
     matches = (

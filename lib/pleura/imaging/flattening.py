@@ -4,7 +4,7 @@ When Slicer flattens segments, a voxel goes to the last one in the list that hol
 is taken as it is. Only what it can have hidden is put back, from the label that the person was given.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, reduce
 
@@ -20,6 +20,11 @@ _WIDEST_GAP = 3
 # Ours: a lesion has most of its surface against its organ, and the heart a third against either lung.
 _LEAST_ENCLOSED = 0.7
 _HIDDEN = 255
+
+
+def listing_order(structures: Iterable[Structure]) -> list[Structure]:
+    """For a list of segments: sheets last, so that none is ever hidden and they hide little themselves."""
+    return sorted(structures, key=lambda structure: structure.is_sheet)
 
 
 def flattened(label: Label, structures: Sequence[Structure]) -> np.ndarray:
@@ -43,6 +48,8 @@ def flattened(label: Label, structures: Sequence[Structure]) -> np.ndarray:
 def unflattened(
     visible: Label,
     order: Sequence[Structure],
+    is_layered: bool = False,
+    *,
     earlier: Label | None = None,
     predict: Callable[[], Label | None] = lambda: None,
 ) -> Label:
@@ -51,6 +58,9 @@ def unflattened(
     `visible` is what the map shows, with no holes filled, and `order` lists its segments. `earlier` is the
     label that was edited. An organ that is not in it is continued beneath a structure that it encloses, or
     that `predict`, a model's label, puts inside it.
+
+    With its setting for overlap the plugin submits layers, which hide nothing. It is still given a flat map,
+    so a label that `is_layered` gets back only what was hidden on the way there.
     """
     earlier = earlier or Label.from_masks({}, visible.grid)
     masks = [*visible.own.values(), *earlier.own.values()]
@@ -63,7 +73,7 @@ def unflattened(
     for structure in order:
         if isinstance(structure, OwnStructure) and structure not in visible.marked:
             own[structure] = np.zeros(visible.grid.shape, bool)
-            own[structure][region] = flat_map.own_mask(structure)
+            own[structure][region] = flat_map.own_mask(structure, is_layered)
     flat = visible.flat.array.copy()
     flat[region] = flat_map.organs(predict)
     return replace(
@@ -86,17 +96,21 @@ class _FlatMap:
         self._shown = shown = flattened(_cropped(earlier, region), order)
         is_own = np.array([False, *(isinstance(one, OwnStructure) for one in order), False])
         # Erasing an own structure leaves nothing on screen where there were organs beneath it.
-        self._covered = is_own[self._places] | (is_own[shown] & (self._places == 0))
+        self._covered = (is_own[self._places] & (self._flat == 0)) | (is_own[shown] & (self._places == 0))
 
-    def own_mask(self, structure: OwnStructure) -> np.ndarray:
+    def own_mask(self, structure: OwnStructure, is_layered: bool) -> np.ndarray:
         place = self._order.index(structure) + 1
-        mask = self._places == place
-        if structure not in self._earlier.own:
+        mask = self._visible.mask(structure)[self._region]
+        before = self._earlier.mask(structure)[self._region]
+        was_shown = before & (self._shown == place)
+        hidden = before & ~was_shown & ~mask
+        if not is_layered:
+            hidden |= self._places > place
+        if not mask.any() and (was_shown & ~hidden).any():
             return mask
-        before, was_shown = self._earlier.own[structure][self._region], self._shown == place
-        hidden = before & ((self._places > place) | ~was_shown)
-        is_erased = not mask.any() and (was_shown & ~hidden).any()
-        return mask if is_erased else mask | hidden
+        whole = mask | (before & hidden)
+        _bridge_gaps(whole.view(np.uint8), before.view(np.uint8), hidden, hidden)
+        return whole
 
     def organs(self, predict: Callable[[], Label | None]) -> np.ndarray:
         kept = [organ for organ in self._earlier.traced_organs if self._goes_on(organ)]
@@ -105,7 +119,8 @@ class _FlatMap:
             lookup[1:] = Organ.SKIN
         lookup[kept] = kept
         flat = np.where(self._covered, lookup[self._before], self._flat)
-        self._bridge_gaps(flat)
+        is_unreadable = self._places > len(self._order)
+        _bridge_gaps(flat, self._before, self._covered, self._covered | is_unreadable)
         if new := [
             organ for organ in self._visible.traced_organs if organ in INNER_ORGANS and organ not in kept
         ]:
@@ -120,29 +135,6 @@ class _FlatMap:
             return True
         covered = np.count_nonzero((self._before == organ.value) & self._covered)
         return covered == np.count_nonzero(self._earlier.flat.array == organ.value)
-
-    def _bridge_gaps(self, flat: np.ndarray) -> None:
-        """Where an outline was moved across a thin cover, the voxels beneath follow those on both sides."""
-        values = np.pad(np.where(self._covered, _HIDDEN, self._flat), _WIDEST_GAP, constant_values=_HIDDEN)
-        is_changed = np.pad(self._flat != self._before, _WIDEST_GAP).ravel()
-        voxels = np.flatnonzero(np.pad(self._covered, _WIDEST_GAP))
-        bridged, steps = np.full(len(voxels), _HIDDEN, np.uint8), np.array(values.strides) // values.itemsize
-        shape, values = values.shape, values.ravel()
-        for step in steps:
-            ends = []
-            for direction in (-step, step):
-                end = voxels + direction
-                for _ in range(_WIDEST_GAP - 1):
-                    end += direction * (values[end] == _HIDDEN)
-                ends.append(end)
-            first, last = ends
-            agree = (values[first] == values[last]) & (values[first] != _HIDDEN)
-            agree &= (last - first <= (_WIDEST_GAP + 1) * step) & (is_changed[first] | is_changed[last])
-            # An organ on both sides outweighs the skin, or nothing, along another axis.
-            agree &= (bridged == _HIDDEN) | (bridged <= Organ.SKIN)
-            bridged[agree] = values[first[agree]]
-        found = bridged != _HIDDEN
-        flat[tuple(axis - _WIDEST_GAP for axis in np.unravel_index(voxels[found], shape))] = bridged[found]
 
     def _continue_beneath_solids(
         self, flat: np.ndarray, new: Sequence[Organ], predict: Callable[[], Label | None]
@@ -164,6 +156,35 @@ class _FlatMap:
                     host = next((o for o in new if touching[o] and (beneath == o.value).mean() > 0.5), None)
                 if host:
                     flat[around][piece & (flat[around] <= Organ.SKIN.value)] = host
+
+
+def _bridge_gaps(values: np.ndarray, before: np.ndarray, covered: np.ndarray, hidden: np.ndarray) -> None:
+    """Where an outline was moved across a thin cover, the `covered` voxels follow those on both sides.
+
+    `values` are changed in place. Those that are not `hidden` were seen, and may differ from `before`.
+    """
+    changed = (values != before) & ~hidden
+    if (box := Box.around(changed)) is None:
+        return
+    region = box.enlarged(_WIDEST_GAP + 1).slices
+    seen = np.pad(
+        np.where(hidden[region], np.uint8(_HIDDEN), values[region]), _WIDEST_GAP, constant_values=_HIDDEN
+    )
+    shape, seen, changed = seen.shape, seen.ravel(), np.pad(changed[region], _WIDEST_GAP).ravel()
+    voxels = np.flatnonzero(np.pad(covered[region], _WIDEST_GAP))
+    bridged = np.full(len(voxels), -1)
+    for step in (shape[1] * shape[2], shape[2], 1):
+        first, last = voxels - step, voxels + step
+        for _ in range(_WIDEST_GAP - 1):
+            first -= step * (seen[first] == _HIDDEN)
+            last += step * (seen[last] == _HIDDEN)
+        agree = (seen[first] == seen[last]) & (seen[first] != _HIDDEN) & (changed[first] | changed[last])
+        agree &= last - first <= (_WIDEST_GAP + 1) * step
+        # A structure on both sides outweighs the skin, or nothing, along another axis.
+        bridged[agree] = np.maximum(bridged[agree], seen[first[agree]])
+    found = bridged >= 0
+    indices = np.unravel_index(voxels[found], shape)
+    values[region][tuple(axis - _WIDEST_GAP for axis in indices)] = bridged[found]
 
 
 def _cropped(label: Label, region: tuple[slice, ...]) -> Label:

@@ -61,7 +61,7 @@ class SlicerSegment(NamedTuple):
     tags: str
 
 
-Unflatten = Callable[[Label, Sequence[Structure]], Label]
+Unflatten = Callable[[Label, Sequence[Structure], bool], Label]
 
 
 def read_label(
@@ -92,8 +92,11 @@ def read_label(
     if not layered:
         check_skin_spared_organs(label, order)
     # A structure that shares a layer with the skin has taken its voxels from whatever was there.
-    is_flat = not layered or (header.phase_count == 1 and Organ.SKIN in label.traced)
-    return with_holes_filled(unflatten(label, order) if is_flat and structures.own else label)
+    is_one_layer = header.phase_count == 1 and Organ.SKIN in label.traced
+    # Only the stock plugin sends names beside a segmentation, and it has been given a flat map.
+    if structures.own and (names or is_one_layer):
+        label = unflatten(label, order, layered and bool(names))
+    return with_holes_filled(label)
 
 
 def read_segments(path: Path, grid: Grid, names: Mapping[int, str]) -> list[Segment]:
@@ -215,13 +218,6 @@ def write_label(
         return
     notes = {**label_notes(label), **(notes or {}), **unreadable_notes(label)}
     write_volume(label.flat.with_array(label.flat.array.astype(np.uint8, copy=False)), path, notes=notes)
-
-
-def write_own_masks(label: Label, folder: Path, notes: Mapping[str, str]) -> None:
-    """`<name>.nii.gz` for each own structure that is traced, for programs that do not read our notes."""
-    for structure in label.traced_own:
-        mask = label.flat.with_array(label.own[structure])
-        write_volume(mask, folder / f"{structure.key}.nii.gz", notes=notes)
 
 
 def _read_numbered(path: Path, grid: Grid, header: ImageHeader, structures: StructureTable) -> Label:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
-from pleura.imaging.label import Label
+from pleura.imaging.label import AnyStructure, Label
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ, name_words, words_in
 from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, Structure, StructureTable
 from pleura.imaging.volume import Grid
@@ -142,13 +142,15 @@ def check_numbering(label: Label) -> None:
     if Organ.SKIN in label.traced and not _skin_is_a_body(label):
         volume_ml = np.count_nonzero(label.flat.array == Organ.SKIN.value) * label.grid.voxel_ml
         raise PleuraError(f"value 1 would be the skin, but its {volume_ml:.0f} mL are not a body's outline")
-    if pair := swapped_pair(label):
+    if pair := swapped_pair(label, (LUNGS, KIDNEYS)):
         raise PleuraError(f"value {pair[0].value} would be {pair[0].key}, but lies on the patient's right")
 
 
-def swapped_pair(label: Label) -> tuple[Organ, Organ] | None:
-    """The lungs or the kidneys, left first, if the left one lies to the patient's right of the right one."""
-    for left, right in (LUNGS, KIDNEYS):
+def swapped_pair(
+    label: Label, pairs: Sequence[tuple[AnyStructure, AnyStructure]]
+) -> tuple[AnyStructure, AnyStructure] | None:
+    """The first (left, right) pair whose left one lies to the patient's right of the right one."""
+    for left, right in pairs:
         boxes = [Box.around(label.mask(organ)) for organ in (left, right)]
         sides = [label.grid.to_world(box.centre)[0] for box in boxes if box]
         if len(sides) == 2 and sides[0] > sides[1]:

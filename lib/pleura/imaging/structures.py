@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, total_ordering
 
 from pleura.errors import PleuraError
-from pleura.imaging.organs import ORGANS, Organ, name_words
+from pleura.imaging.organs import KIDNEYS, LUNGS, ORGANS, Organ, name_words
 from pleura.imaging.terminology import ANATOMY, LEFT, RIGHT, TISSUE, SegmentCode, Term, Terms
 
 HOW_TO_ADD = "`pleura structures add` gives a studies folder a structure of the lab's own."
@@ -43,6 +43,8 @@ RIGHT_HEMIDIAPHRAGM = OwnStructure(
     "right_hemidiaphragm", True, (150, 255, 60), Terms(ANATOMY, _DIAPHRAGM, RIGHT)
 )
 HEMIDIAPHRAGMS = (LEFT_HEMIDIAPHRAGM, RIGHT_HEMIDIAPHRAGM)
+# Each has its left one first.
+PAIRS: tuple[tuple[Structure, Structure], ...] = (LUNGS, KIDNEYS, HEMIDIAPHRAGMS)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,13 @@
 """Stored model output that was carried from a seed which has since been changed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
 from itertools import takewhile
 
-from pleura.errors import PleuraError
-from pleura.imaging.formats import read_header
 from pleura.imaging.structures import Structure
-from pleura.studies.history import FOUND, History, Version
-from pleura.studies.provenance import fingerprints, noted_marks
+from pleura.studies.saves import Save, saves_of
 from pleura.studies.states import MODEL_OUTPUT, SCORABLE, State
 from pleura.studies.store import Studies
-from pleura.studies.subjects import Phase, Subject
+from pleura.studies.subjects import Subject
 
 STALE = "its seed has since changed"
 # Files that are copied into `labels/final` together arrive in any order.
@@ -26,7 +19,7 @@ def stale_organs(studies: Studies, subject: Subject) -> dict[int, dict[Structure
 
     Only a model's unchanged output can be stale. Saving it anew, or accepting it again, clears that.
     """
-    histories = {index: saves for index, p in enumerate(subject.phases) if (saves := _saves(studies, p))}
+    histories = {index: saves for index, p in enumerate(subject.phases) if (saves := saves_of(studies, p))}
     stale: dict[int, dict[Structure, int]] = {}
     for index, saves in histories.items():
         for organ, state in saves[-1].version.states.items():
@@ -36,46 +29,7 @@ def stale_organs(studies: Studies, subject: Subject) -> dict[int, dict[Structure
     return stale
 
 
-@dataclass(frozen=True)
-class _Save:
-    studies: Studies
-    phase: Phase
-    version: Version
-
-    @cached_property
-    def moment(self) -> tuple[float, int]:
-        """Records give whole seconds; the files' own times order the saves within one."""
-        seconds, history = datetime.fromisoformat(self.version.time).timestamp(), self._history
-        files = [history.folder / self.version.file, *history.final_files()]
-        return seconds, next((file.stat().st_mtime_ns for file in files if file.is_file()), 0)
-
-    @cached_property
-    def masks(self) -> dict[Structure, str]:
-        """Each traced organ's fingerprint."""
-        with suppress(PleuraError, OSError):
-            notes = read_header(self._history.folder / self.version.file).notes
-            if self.version.source != FOUND and (marks := noted_marks(notes)):
-                return dict(marks.keys())
-        with suppress(PleuraError):
-            if stored := self.studies.read_label(self.phase, self.version.number):
-                return dict(fingerprints(stored.label))
-        return {}
-
-    @property
-    def _history(self) -> History:
-        return History(self.studies.path, self.phase.id)
-
-
-def _saves(studies: Studies, phase: Phase) -> list[_Save]:
-    """Oldest first, ending with the current one. Empty if there is no usable label."""
-    with suppress(PleuraError):
-        if current := studies.current(phase):
-            earlier = [version for version in studies.history(phase) if version.number < current.number]
-            return [_Save(studies, phase, version) for version in (*earlier, current)]
-    return []
-
-
-def _first_of_run(saves: Sequence[_Save], organ: Structure) -> _Save:
+def _first_of_run(saves: Sequence[Save], organ: Structure) -> Save:
     """The save that last vouched for the organ or, if nobody has looked at it, that brought its mask."""
     last = saves[-1]
     if organ in last.version.checked or len(saves) == 1:
@@ -83,7 +37,7 @@ def _first_of_run(saves: Sequence[_Save], organ: Structure) -> _Save:
     return list(takewhile(lambda save: save.masks.get(organ) == last.masks.get(organ), reversed(saves)))[-1]
 
 
-def _changed_since(made: _Save, seed: Sequence[_Save], organ: Structure) -> bool:
+def _changed_since(made: Save, seed: Sequence[Save], organ: Structure) -> bool:
     now = seed[-1]
     if organ not in now.version.checked or now.moment <= made.moment:
         return False
@@ -96,7 +50,7 @@ def _changed_since(made: _Save, seed: Sequence[_Save], organ: Structure) -> bool
     )
 
 
-def _seen_by(made: _Save, seed: Sequence[_Save], organ: Structure) -> Iterator[_Save]:
+def _seen_by(made: Save, seed: Sequence[Save], organ: Structure) -> Iterator[Save]:
     """The seed's save at that moment; else its first tracing, which may then have been an unsaved draft."""
     before = [save for save in seed if save.moment <= made.moment]
     yield from (save for save in before[-1:] if organ in save.version.checked)

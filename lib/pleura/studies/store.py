@@ -404,7 +404,9 @@ class Studies(StudiesFolder):
 
     def _inheriting(self, phase: Phase, version: Version, file: Path, last: Version) -> Version:
         """Most programs drop the header when they save a flat map, which deletes no own structure."""
-        own = {one: state for one, state in last.states.items() if isinstance(one, OwnStructure)}
+        own: dict[Structure, State] = {
+            one: state for one, state in last.states.items() if isinstance(one, OwnStructure)
+        }
         is_bare = (
             not version.names
             and not written_by_pleura(file)

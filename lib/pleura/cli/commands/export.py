@@ -29,7 +29,9 @@ def export(
         bool, typer.Option("--include-predicted", help="Also export stored organs that nobody has checked.")
     ] = False,
     images: Annotated[bool, typer.Option("--images", help="Also write images/<id>.nii.gz.")] = False,
-    organ: Annotated[list[str] | None, typer.Option(help="Only this organ; may be repeated.")] = None,
+    organ: Annotated[
+        list[str] | None, typer.Option(help="Only this organ or own structure; may be repeated.")
+    ] = None,
     source: Annotated[
         str | None, typer.Option(help="dicom-seg: the DICOM folder or DICOMweb URL that was imported.")
     ] = None,
@@ -38,14 +40,16 @@ def export(
 ) -> None:
     """Write labels for other programs. By default, only organs that a person has checked.
 
+    OUT/manifest.csv says who checked each, when, and which model proposed it.
+
     Example: pleura export --studies studies --format seg-nrrd -o labels
     """
     from pleura.exchange.cycles import Cycles
     from pleura.exchange.export import ExportSettings, export_labels, organs_named
+    from pleura.studies.structures_file import read_structures
 
-    settings = ExportSettings(
-        kind.value, organs_named(organ), include_predicted or predict, images, source, store, key
-    )
+    organs = organs_named(organ, read_structures(studies))
+    settings = ExportSettings(kind.value, organs, include_predicted or predict, images, source, store, key)
     cycles = Cycles(studies, subject or [], predict=predict)
     with Cohort(cycles.problems) as cohort:
         print(

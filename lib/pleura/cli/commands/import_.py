@@ -116,7 +116,7 @@ def totalsegmentator(
     dry_run: DryRunOption = False,
     overlays: Overlays = PREVIEW,
 ) -> None:
-    """Import the TotalSegmentator MRI set with the masks of our organs.
+    """Import the TotalSegmentator MRI set with the masks of the folder's structures.
 
     Example: pleura import totalsegmentator TotalsegmentatorMRI --studies studies
     """

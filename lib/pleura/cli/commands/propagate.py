@@ -36,10 +36,9 @@ def propagate(
     Example: pleura propagate child.nii.gz --label corrected.seg.nrrd --from 0 -o cycle
     """
     from pleura.batch.prediction import BatchPrediction
-    from pleura.training.versions import PinnedModel
 
     with Cohort() as cohort:
-        batch = BatchPrediction(output, PinnedModel.of(model), cohort, scheduler, print_result)
+        batch = BatchPrediction.with_model(output, model, cohort, scheduler, print_result)
         if label is not None and seed is not None:
             batch.propagate(files, label, seed, method=method, fields=fields)
         elif label is None and seed is None and not fields and len(files) == 1 and files[0].is_dir():

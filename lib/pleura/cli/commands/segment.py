@@ -24,13 +24,12 @@ def segment(
 ) -> None:
     """Segment the skin, lungs, kidneys, liver and spleen in each phase.
 
-    OUT/summary.csv gets each organ's volume, confidence and flags.
+    OUT/summary.csv gets each organ's volume, confidence and flags. Own structures go to OUT/structures.
 
     Example: pleura segment child.nii.gz -o masks
     """
     from pleura.batch.prediction import BatchPrediction
-    from pleura.training.versions import PinnedModel
 
     with Cohort() as cohort:
-        batch = BatchPrediction(output, PinnedModel.of(model), cohort, scheduler, print_result)
+        batch = BatchPrediction.with_model(output, model, cohort, scheduler, print_result)
         batch.segment(images, overlays=overlays)

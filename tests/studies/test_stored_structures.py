@@ -1,0 +1,105 @@
+"""Own structures and out of view in a studies folder."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from pleura.errors import PleuraError
+from pleura.imaging.formats import write_volume
+from pleura.imaging.label_files import write_label
+from pleura.imaging.organs import ORGANS, Organ
+from pleura.studies.folder import ConflictError
+from pleura.studies.states import State
+from pleura.studies.store import Studies
+from toy_body import toy_image, toy_label
+from toy_server import edited
+from toy_structures import HEART, LESION, TABLE, add_toy_structures, contents, toy_label_with_own
+
+WHOLE = toy_label_with_own()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_volume(toy_image(), tmp_path / "scan.nii.gz")
+    return Studies(tmp_path)
+
+
+def save(folder, label, states=State.EDITED, author="first", **options):
+    return folder.save_label(folder.phase("scan"), label, states, author=author, **options)
+
+
+def read(folder):
+    again = Studies(folder.path)
+    return again.read_label(again.phase("scan"))
+
+
+def format_of(folder):
+    return json.loads((folder.path / "pleura.json").read_text())["format"]
+
+
+def test_a_folder_of_format_1_is_raised_only_by_what_older_releases_would_drop(folder):
+    save(folder, toy_label())
+    assert format_of(folder) == 1
+    save(folder, replace(toy_label().without({Organ.SPLEEN}), out_of_view=frozenset([Organ.SPLEEN])))
+    assert format_of(folder) == 2
+    assert read(folder).states[Organ.SPLEEN] is State.OUT_OF_VIEW
+    add_toy_structures(folder.path)
+    assert contents(folder.read_label(folder.phase("scan"), 1).label) == contents(toy_label())
+    assert read(folder).states[HEART] is State.UNTRACED
+
+
+def test_history_holds_own_structures_even_without_its_records_or_the_table(folder):
+    add_toy_structures(folder.path)
+    label = replace(WHOLE.without({LESION}), absent=frozenset([LESION]))
+    first = save(folder, label, dict.fromkeys(label.traced, State.EDITED) | {HEART: State.ACCEPTED})
+    save(folder, toy_label())
+    folder.restore(folder.phase("scan"), 1, author="second")
+    for lost in ("labels/history/scan/versions.json", "structures.json"):
+        (folder.path / lost).unlink()
+        assert contents(read(folder).label) == contents(label)
+        assert read(folder).states == first.states
+
+
+def test_a_flat_map_saved_by_another_program_keeps_the_own_structures(folder):
+    add_toy_structures(folder.path)
+    save(folder, WHOLE)
+    for rows in (1, 2):
+        write_volume(edited(rows=rows).flat, folder.path / "labels/final/scan.nii.gz")
+        for _ in ("found", "recorded"):
+            assert contents(read(folder).label) == contents(edited(WHOLE, rows))
+            assert read(folder).version.checked == frozenset(TABLE)
+            folder.pin(folder.phase("scan"))
+
+
+def test_a_found_segment_counts_once_its_structure_is_added(folder):
+    path = folder.path / "labels/final/scan.seg.nrrd"
+    write_label(WHOLE, path)
+    header, voxels = path.read_bytes().split(b"\n\n", 1)
+    kept = [line for line in header.split(b"\n") if not line.startswith(b"pleura")]
+    path.write_bytes(b"\n".join(kept) + b"\n\n" + voxels)
+    folder.pin(folder.phase("scan"))
+    assert read(folder).label.traced == ORGANS
+    add_toy_structures(folder.path)
+    assert contents(read(folder).only()) == contents(WHOLE)
+
+
+def test_a_review_locks_what_it_covered_and_no_structure_added_later(folder):
+    save(folder, toy_label(), State.REVIEWED, "reviewer", as_reviewer=True)
+    add_toy_structures(folder.path)
+    states = dict.fromkeys(ORGANS, State.REVIEWED) | dict.fromkeys(TABLE.own, State.EDITED)
+    added = save(folder, WHOLE.without({LESION}), states)
+    assert added.is_reviewed
+    assert not added.is_approved
+    with pytest.raises(ConflictError, match="reviewed by reviewer"):
+        save(folder, edited(WHOLE), states | {Organ.LIVER: State.EDITED})
+    save(folder, WHOLE, State.REVIEWED, "reviewer", as_reviewer=True)
+    with pytest.raises(ConflictError, match="reviewed by reviewer"):
+        save(folder, WHOLE.without({HEART}), State.REVIEWED)
+
+
+@pytest.mark.parametrize("text", ["{", '{"own": [{"key": "../heart"}]}', '{"own": [{"key": "liver"}]}'])
+def test_a_damaged_table_is_named(folder, text):
+    (folder.path / "structures.json").write_text(text)
+    with pytest.raises(PleuraError, match=r"structures\.json is damaged"):
+        save(folder, toy_label())
