@@ -10,7 +10,7 @@ from typing import Any
 from pleura.concurrency import Activity
 from pleura.errors import PleuraError
 from pleura.imaging.formats import extension_of, stem_of
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 from pleura.studies.folder import NotFoundError, signature_of
 from pleura.studies.history import History, Version
@@ -29,12 +29,8 @@ class LabelStatus:
     withheld: str | None = None
 
     @property
-    def checked(self) -> frozenset[Organ]:
+    def checked(self) -> frozenset[Structure]:
         return self.version.checked if self.version else frozenset()
-
-    @property
-    def is_done(self) -> bool:
-        return len(self.checked) == len(Organ)
 
 
 UNLABELLED = LabelStatus()
@@ -54,6 +50,7 @@ class Catalogue:
         self._read_since_start: dict[str, str] = {}
         self._unreadable: dict[str, tuple[str, str]] = {}
         self._sought: dict[str, tuple[str, list[str]]] = {}
+        self._own_count = len(studies.structures.own)
         self._watcher = FolderWatcher(self._refresh, self.problems)
 
     def look(self) -> None:
@@ -143,6 +140,10 @@ class Catalogue:
             )
         return status
 
+    def is_done(self, status: LabelStatus) -> bool:
+        """Whether every structure of the folder is checked."""
+        return status.checked.issuperset(self._studies.structures)
+
     def is_labelled(self, phase: Phase) -> bool:
         status = self.known_status(phase)
         return status is None or bool(status.checked)
@@ -175,10 +176,13 @@ class Catalogue:
         return (phase for subject in self._studies.subjects for phase in subject.phases)
 
     def _mark(self, phase: Phase) -> str:
-        return f"{phase.signature} {self._label_files.get(phase.id)}"
+        """A new structure counts too, since a file that was put in the folder may have a segment for it."""
+        return f"{phase.signature} {self._label_files.get(phase.id)} {self._own_count}"
 
     def _refresh(self) -> None:
         self._studies.refresh()
+        with suppress(PleuraError):
+            self._own_count = len(self._studies.structures.own)
         self._label_files = self._files_in("final")
         self._originals = frozenset(self._files_in("original"))
         self._orphan_ids = sorted(name for name in self._label_files if not self._studies.has_phase(name))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pleura.annotation.packing import PackedLabel, PackedPrediction
 from pleura.annotation.predictions import MOST_AT_ONCE, Predictor
 from pleura.errors import BusyError, describe_failure
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.studies.folder import NotFoundError
 from pleura.studies.subjects import Phase, Subject
 
@@ -27,7 +27,7 @@ class CycleJob:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     state: str = "running"
     error: str | None = None
-    seeded: Mapping[str, frozenset[Organ]] = field(default_factory=dict)
+    seeded: Mapping[str, frozenset[Structure]] = field(default_factory=dict)
     results: dict[str, PackedPrediction] = field(default_factory=dict)
     cancelled: threading.Event = field(default_factory=threading.Event)
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pleura.annotation.openings import ABSENT, Window, checked_parts, parts_of
+from pleura.annotation.openings import MARKS, Window, checked_parts, parts_of
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.organs import Organ
 from pleura.imaging.segments import UNREADABLE
+from pleura.imaging.structures import Structure, structure_keyed
 from pleura.studies.states import State
 from pleura.studies.store import StoredLabel
 
@@ -25,7 +26,7 @@ class Merged(NamedTuple):
     conflicts: frozenset[str] = frozenset()
 
 
-def merge(label: Label, model_output: frozenset[Organ], stored: StoredLabel, window: Window) -> Merged:
+def merge(label: Label, model_output: frozenset[Structure], stored: StoredLabel, window: Window) -> Merged:
     """A stored part stays if the person never had it on screen, or if only someone else has changed it.
 
     `model_output` names the submitted organs that are unchanged proposals. In a conflict the submitted
@@ -46,18 +47,20 @@ def merge(label: Label, model_output: frozenset[Organ], stored: StoredLabel, win
         return Merged(label, conflicts=frozenset(conflicts))
 
     # Where masks overlap the later one wins: a person's change comes after what was merely on screen.
-    def precedence(organ: Organ) -> int:
+    def precedence(organ: Structure) -> int:
         if organ.key in kept:
             return 2 if organ.key in changed_by_others else 0
         return 3 if organ.key in changed else 1
 
     checked = stored.only()
-    sources = {organ: checked if organ.key in kept else label for organ in sorted(Organ, key=precedence)}
+    structures = sorted(sorted(label.known | checked.known), key=precedence)
+    sources = {one: checked if one.key in kept else label for one in structures}
     merged = Label.from_masks(
         {organ: source.mask(organ) for organ, source in sources.items() if organ in source.traced},
         label.grid,
         absent=frozenset(organ for organ, source in sources.items() if organ in source.absent),
         unreadable=(checked if UNREADABLE in kept else label).unreadable,
+        out_of_view=frozenset(organ for organ, source in sources.items() if organ in source.out_of_view),
     )
     result = parts_of(merged)
     overlapped = {name for name in kept & changed_by_others if result.get(name) != theirs.get(name)}
@@ -78,7 +81,7 @@ def replaced_edits(label: Label, stored: StoredLabel, window: Window) -> set[str
         if theirs.get(name) not in (known.get(name), window.screen.get(name))
     }
     same = {name for name in missed if sent.get(name) == theirs.get(name)}
-    return set() if any(theirs.get(name, ABSENT) != ABSENT for name in same) else missed - same
+    return set() if any(name in theirs and theirs[name] not in MARKS for name in same) else missed - same
 
 
 def reverted_edits(label: Label, stored: StoredLabel, window: Window) -> set[str]:
@@ -111,10 +114,10 @@ def undone_edits(label: Label, stored: StoredLabel, window: Window, earlier: Ite
 
 
 def _mask(label: Label, name: str) -> np.ndarray:
-    if organ := organ_named(name):
-        return label.mask(organ)
+    if name != UNREADABLE:
+        return label.mask(structure_keyed(name))
     return np.zeros(label.grid.shape, bool) if label.unreadable is None else label.unreadable
 
 
 def _only_accepted(stored: StoredLabel) -> set[str]:
-    return {organ.key for organ in Organ if stored.states[organ] is State.ACCEPTED}
+    return {organ.key for organ, state in stored.states.items() if state is State.ACCEPTED}

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pydantic import BaseModel, ValidationError
 
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
-from pleura.imaging.segments import UNREADABLE
+from pleura.imaging.segments import ABSENT, OUT_OF_VIEW, UNREADABLE
+from pleura.imaging.structures import Structure
 from pleura.studies.folder import ConflictError
 from pleura.studies.index import IndexTable
 from pleura.studies.provenance import fingerprint, fingerprints
@@ -20,9 +20,9 @@ from pleura.studies.store import StoredLabel, Studies
 from pleura.studies.subjects import Phase
 from pleura.studies.users import NAMELESS
 
-# The name of an organ or of the unreadable region -> its fingerprint, or "absent".
+# The name of a structure or of the unreadable region -> its fingerprint, or one of `MARKS`.
 Parts = dict[str, str]
-ABSENT = "absent"
+MARKS = (ABSENT, OUT_OF_VIEW)
 # The stock plugin's Client/User-ID until it is changed, so it may stand for any number of people.
 SHARED_NAME = "user-xyz"
 
@@ -35,7 +35,7 @@ def parts_of(label: Label | None) -> Parts:
     parts = {organ.key: mask for organ, mask in fingerprints(label).items()}
     if label.unreadable is not None:
         parts[UNREADABLE] = fingerprint(label.flat.with_array(label.unreadable).canonical().array)
-    return parts | {organ.key: ABSENT for organ in label.absent}
+    return parts | {one.key: ABSENT if one in label.absent else OUT_OF_VIEW for one in label.marked}
 
 
 def checked_parts(stored: StoredLabel | None) -> Parts:
@@ -60,7 +60,7 @@ class Window(BaseModel, frozen=True):
 
     @property
     def masks(self) -> set[tuple[str, str]]:
-        return {part for part in self.screen.items() if part[1] != ABSENT}
+        return {part for part in self.screen.items() if part[1] not in MARKS}
 
 
 class _Windows(BaseModel, frozen=True):
@@ -117,7 +117,12 @@ class Openings:
         self.replace(person, phase, None if is_further else empty, window)
 
     def note_proposal(
-        self, person: str, phase: Phase, label: Label, organs: frozenset[Organ], stored: StoredLabel | None
+        self,
+        person: str,
+        phase: Phase,
+        label: Label,
+        organs: frozenset[Structure],
+        stored: StoredLabel | None,
     ) -> None:
         """These organs were replaced on the person's screen by a result that knows nothing of `stored`."""
         empty = self._empty(person, phase)

@@ -21,6 +21,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 from pleura.motion.cycle import Cycle
 from pleura.motion.propagation import propagate
@@ -30,6 +31,7 @@ from pleura.segmentation.segmenter import Segmenter, check_extent
 from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
+from pleura.training.model_names import model_name
 from pleura.training.versions import ModelVersions
 
 DEFAULT_METHOD = "carry"
@@ -69,6 +71,9 @@ class Predictor:
     def model_version(self) -> str:
         return self._models.pinned().version
 
+    def model_name(self) -> str:
+        return model_name(self._models.pinned())
+
     def scores(self) -> Mapping[str, PhaseScore]:
         return self._scores.of(self.model_version())
 
@@ -77,14 +82,16 @@ class Predictor:
         return score is not None and score.inputs == self._inputs(subject)
 
     def segment(self, image: Volume, **options: Any) -> Prediction:
+        """By default, every structure of the folder that the model can propose."""
+        options = {"organs": self._studies.structures} | options
         return self.compute(lambda: self.segmenter().segment(image, **options))
 
     def refine(
-        self, image: Volume, label: Label, organ: Organ, inside: np.ndarray, outside: np.ndarray
+        self, image: Volume, label: Label, organ: Structure, inside: np.ndarray, outside: np.ndarray
     ) -> Label:
         return self.compute(lambda: refine(self.segmenter(), image, label, organ, inside, outside))
 
-    def doubtful_point(self, image: Volume, label: Label, organ: Organ) -> np.ndarray:
+    def doubtful_point(self, image: Volume, label: Label, organ: Structure) -> np.ndarray:
         """In RAS: the place, on the sagittal slice, where ABCNet agrees least with the organ's mask."""
         return self.compute(lambda: _doubtful_point(self.segmenter(), image, label, organ))
 
@@ -129,6 +136,7 @@ class Predictor:
             method=method,
             wanted=wanted,
             should_stop=should_stop,
+            structures=self._studies.structures,
         )
         for _ in wanted:
             if (result := self.compute(lambda: next(results, None))) is None:
@@ -139,8 +147,8 @@ class Predictor:
         return read_seeds(find_seeds(self._studies, subject, skip_withheld=True))
 
     def _inputs(self, subject: Subject) -> str:
-        """A digest of the subject's images and checked labels, as the catalogue knows them."""
-        marks = []
+        """A digest of the structures, and of the subject's images and checked labels in the catalogue."""
+        marks: list[object] = [own.key for own in self._studies.structures.own]
         for phase in subject.phases:
             status = self._catalogue.known_status(phase) or self._catalogue.status(phase)
             label = status.version and status.checked and (status.version.digest, sorted(status.checked))
@@ -156,7 +164,9 @@ class Predictor:
             return self._cycles[key]
 
 
-def _doubtful_point(segmenter: Segmenter, image: Volume, label: Label, organ: Organ) -> np.ndarray:
+def _doubtful_point(segmenter: Segmenter, image: Volume, label: Label, organ: Structure) -> np.ndarray:
+    if not isinstance(organ, Organ):
+        raise PleuraError(f"The model cannot say where {organ.key} is in doubt. It does so for organs only.")
     scan = segmenter.prepare(image)
     mask = label.on(scan.grid).mask(organ)
     if (box := Box.around(mask)) is None:

@@ -74,7 +74,7 @@ class Prefetcher:
 
     def _is_unscored(self, subject: Subject, phase: Phase) -> bool:
         status = self._catalogue.known_status(phase) or self._catalogue.status(phase)
-        if status.is_done or (phase.id, phase.signature) in self._failed:
+        if self._catalogue.is_done(status) or (phase.id, phase.signature) in self._failed:
             return False
         return not self._predictor.is_scored(subject, phase)
 

@@ -17,8 +17,8 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label, write_label
-from pleura.imaging.organs import Organ
 from pleura.imaging.segments import with_holes_filled
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Grid
 from pleura.studies.provenance import fingerprints, marks_of
 from pleura.studies.store import Studies
@@ -37,24 +37,24 @@ class Proposals:
     def __init__(self, studies: Studies) -> None:
         self._studies = studies
 
-    def record(self, checksum: str, label: Label, organs: Iterable[Organ]) -> None:
-        """Call before these organs are handed out. Raises if that cannot be logged, as on a full disk."""
+    def record(self, checksum: str, label: Label, organs: Iterable[Structure], model: str) -> None:
+        """Call before these are handed out. Raises if that cannot be logged, as on a full disk."""
         if not (proposed := frozenset(organs).intersection(label.traced)):
             return
         self._log_earlier_release(checksum, label.grid)
         filled = with_holes_filled(label)
-        self._studies.proposed.add(checksum, marks_of(label, proposed, filled))
+        self._studies.proposed.add(checksum, marks_of(label, proposed, filled), model)
         try:
             self._cache(checksum, filled if len(proposed) == len(label.traced) else filled.only(proposed))
         except OSError as error:
             logger.warning("Cannot cache a proposal: %s", error)
 
-    def logged(self, checksum: str, label: Label) -> frozenset[Organ]:
+    def logged(self, checksum: str, label: Label) -> frozenset[Structure]:
         """The label's organs that were proposed just so."""
         marks = self._studies.proposed.marks(checksum)
         return frozenset(mark[0] for mark in fingerprints(label).items() if mark in marks)
 
-    def model_output(self, phase: Phase, label: Label) -> frozenset[Organ]:
+    def model_output(self, phase: Phase, label: Label) -> frozenset[Structure]:
         """Those that were proposed, or that a version in the history holds as a model's."""
         self._log_earlier_release(self._studies.checksum(phase), phase.grid)
         return self._studies.model_output(phase, label)
@@ -65,7 +65,7 @@ class Proposals:
                 yield read_label(path, grid)
 
     def changes(
-        self, checksum: str, label: Label, organs: Iterable[Organ], unchecked: Label | None
+        self, checksum: str, label: Label, organs: Iterable[Structure], unchecked: Label | None
     ) -> dict[str, dict[str, float]]:
         """`dice` and `changed_ml` of each organ against its latest proposal, or else an `unchecked` label."""
         changes, left = {}, set(organs)
@@ -84,7 +84,9 @@ class Proposals:
 
     def _cache(self, checksum: str, proposal: Label) -> None:
         # The geometry too: a checksum is of voxels alone.
-        digest = hashlib.sha256(proposal.flat.array.tobytes() + proposal.grid.affine.tobytes()).hexdigest()
+        content = proposal.flat.array.tobytes() + proposal.grid.affine.tobytes()
+        own = [(structure.key, fingerprints(proposal)[structure]) for structure in proposal.traced_own]
+        digest = hashlib.sha256(content + repr(own).encode()).hexdigest()
         path = self._studies.cache("proposals") / checksum / f"{digest[:16]}.nii.gz"
         if path.exists():
             os.utime(path)

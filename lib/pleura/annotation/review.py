@@ -63,7 +63,7 @@ class Reviews:
         tag, status = review["tag"], review["status"]
         version, current = self.version(phase, tag), self.version(phase, FINAL)
         is_current_review = version.number == current.number and current.is_reviewed
-        if status == "approved" and not is_current_review:
+        if status == "approved" and not (is_current_review and current.is_approved):
             # An approval is of what the reviewer saw, not of what an annotator has saved since.
             base = self._openings.windows(person, phase)[-1].version or current.number
             sent = SentLabel(self.read(phase, tag).label)

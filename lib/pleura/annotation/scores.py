@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure, structure_keyed
 from pleura.studies.folder import StudiesFolder
 from pleura.studies.index import IndexTable
 from pleura.studies.subjects import Phase
@@ -15,7 +15,7 @@ class PhaseScore(NamedTuple):
     """`inputs` tells which images and labels it was computed from."""
 
     inputs: str
-    confidence: Mapping[Organ, float]
+    confidence: Mapping[Structure, float]
 
     @property
     def need(self) -> float:
@@ -38,12 +38,12 @@ class PhaseScores:
                 self._table = IndexTable(self._folder, f"scores {model_version}")
                 with suppress(ValueError, TypeError, LookupError, AttributeError):
                     for phase_id, (inputs, by_name) in self._table.items():
-                        confidence = {Organ[name.upper()]: value for name, value in by_name.items()}
+                        confidence = {structure_keyed(name): value for name, value in by_name.items()}
                         self._scores[phase_id] = PhaseScore(inputs, confidence)
             return self._scores
 
     def record(
-        self, model_version: str, phase: Phase, inputs: str, confidence: Mapping[Organ, float]
+        self, model_version: str, phase: Phase, inputs: str, confidence: Mapping[Structure, float]
     ) -> None:
         rounded = {organ: round(float(value), 4) for organ, value in confidence.items()}
         with self._lock:

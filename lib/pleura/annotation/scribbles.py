@@ -1,14 +1,24 @@
 """The stock plugin's Scribbles, which uploads one flattened map in which strokes hide what lies beneath."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from pleura.imaging.boxes import Box
+from pleura.imaging.flattening import unflattened
 from pleura.imaging.label import Label
-from pleura.imaging.segments import BACKGROUND_SCRIBBLES, FOREGROUND_SCRIBBLES, Segment, label_from_segments
+from pleura.imaging.label_files import Unflatten
+from pleura.imaging.segments import (
+    BACKGROUND_SCRIBBLES,
+    FOREGROUND_SCRIBBLES,
+    Segment,
+    label_from_segments,
+    segment_order,
+)
+from pleura.imaging.structures import ONLY_ORGANS, StructureTable
 from pleura.imaging.volume import Grid
 
 
@@ -18,19 +28,30 @@ class Scribbled(NamedTuple):
     outside: np.ndarray
 
 
-def split_scribbles(segments: Sequence[Segment], grid: Grid) -> Scribbled:
-    """The strokes, and the label with each stroke's voxels given to the nearest segment."""
+def split_scribbles(
+    segments: Sequence[Segment],
+    grid: Grid,
+    structures: StructureTable = ONLY_ORGANS,
+    unflatten: Unflatten = unflattened,
+) -> Scribbled:
+    """The strokes, and the label with each stroke's voxels given to the nearest segment.
+
+    `unflatten` puts back what own structures hide, as for `read_label`.
+    """
     masks = {segment.name: segment.mask for segment in segments}
     nothing = np.zeros(grid.shape, bool)
     inside, outside = masks.get(FOREGROUND_SCRIBBLES, nothing), masks.get(BACKGROUND_SCRIBBLES, nothing)
-    label = label_from_segments(segments, grid, ignore_unknown=True)
+    label = label_from_segments(segments, grid, structures, ignore_unknown=True)
     strokes = inside | outside
     if box := Box.around(strokes):
         region = box.enlarged(1).slices
         nearest = ndimage.distance_transform_edt(
             strokes[region], grid.spacing, return_distances=False, return_indices=True
         )
-        flat = label.flat.array.copy()
-        flat[region] = flat[region][tuple(nearest)]
-        label = Label(label.flat.with_array(flat), label.absent, label.unreadable)
+        flat, own = label.flat.array.copy(), {structure: mask.copy() for structure, mask in label.own.items()}
+        for array in (flat, *own.values()):
+            array[region] = array[region][tuple(nearest)]
+        label = replace(label, flat=label.flat.with_array(flat), own=own)
+    if structures.own:
+        label = unflatten(label, segment_order(segments, structures), False)
     return Scribbled(label, inside, outside)

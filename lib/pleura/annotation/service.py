@@ -1,6 +1,7 @@
 """What annotators can ask of a model, whichever client they use, and the parts behind that."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,16 +14,18 @@ from pleura.annotation.predictions import DEFAULT_METHOD, Predictor
 from pleura.annotation.prefetching import Prefetcher
 from pleura.annotation.proposals import Proposals
 from pleura.annotation.review import Reviews
-from pleura.annotation.submissions import ALL_ORGANS, Submissions
+from pleura.annotation.submissions import Submissions
 from pleura.annotation.uploads import Uploads
 from pleura.annotation.worklist import Worklist
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.formats import read_volume
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.organs import INNER_ORGANS, Organ
+from pleura.imaging.structures import HEMIDIAPHRAGMS, Structure
 from pleura.imaging.volume import Volume
 from pleura.motion.box_seeding import tight_boxes
+from pleura.segmentation.hemidiaphragms import with_hemidiaphragms
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.folder import ConflictError, NotFoundError
 from pleura.studies.history import Version
@@ -48,7 +51,7 @@ class Proposal:
     """A label that may be handed out, because its `predicted` organs are on record as a model's."""
 
     label: Label
-    predicted: frozenset[Organ]
+    predicted: frozenset[Structure]
     prediction: Prediction | None = None
 
 
@@ -71,7 +74,7 @@ class AnnotationService:
         self.uploads = Uploads(studies, catalogue)
         self._proposals, self._openings = Proposals(studies), Openings(studies)
         self.submissions = Submissions(
-            studies, catalogue, self._proposals, self._openings, self._after_saving
+            studies, catalogue, self._proposals, self._openings, self._after_saving, self._organs_if_any
         )
         self.reviews = Reviews(studies, catalogue, self._openings, self.submissions)
         self._on_saved = on_saved
@@ -124,30 +127,38 @@ class AnnotationService:
         """The prediction that is stored under the tag `original`."""
         checksum = self.studies.checksum(phase)
         label = read_original(self.studies.path, phase, checksum)
-        return self._proposed(checksum, label, label.traced)
+        return self._proposed(checksum, label, label.traced, "labels/original")
 
     def segment(self, target: Target, person: str | None) -> Proposal:
         """DL-R and ABCNet alone."""
         with self.predictor.someone_waits:
             prediction = self.predictor.segment(target.image)
-        return replace(self._offered(target, prediction.label, ALL_ORGANS, person), prediction=prediction)
+        replaced = prediction.label.known.union(Organ)
+        return replace(self._offered(target, prediction.label, replaced, person), prediction=prediction)
 
     def run_model(
-        self, target: Target, model: Callable[[], Label], organs: frozenset[Organ], person: str | None
+        self,
+        target: Target,
+        name: str,
+        model: Callable[[], Label],
+        organs: frozenset[Structure],
+        person: str | None,
     ) -> Proposal:
         """Any other model, which outlines these `organs`."""
         with self.predictor.someone_waits:
             label = self.predictor.compute(model)
         stored = self.catalogue.label(target.phase) if target.phase else None
         latest = next(self._proposals.latest_first(target.checksum, label.grid), None)
-        proposal = self._offered(target, label, organs, person)
+        proposal = self._offered(target, label, organs, person, name)
         # Slicer lays these organs over those on screen, and what that trims is still a model's output.
         for beneath in filter(None, (stored.label if stored else None, latest)) if person is not None else ():
             masks = {
                 organ: (label if organ in organs else beneath).flat.array == organ.value for organ in Organ
             }
             flattened = Label.from_masks(masks, label.grid, unreadable=beneath.unreadable)
-            self._proposals.record(target.checksum, flattened, organs | self._model_output(target, beneath))
+            self._proposals.record(
+                target.checksum, flattened, organs | self._model_output(target, beneath), name
+            )
         return proposal
 
     def propagate(self, target: Target, person: str | None, method: str) -> Proposal:
@@ -161,7 +172,7 @@ class AnnotationService:
         stored = self.catalogue.label(phase)
         checked = stored.version.checked if stored else frozenset()
         kept = self._kept(subject, stored) if stored else None
-        if kept and not kept.untraced:
+        if kept and kept.known.issuperset(self.studies.structures):
             prediction = Prediction(kept, tight_boxes(kept), {})
         else:
             with self.predictor.someone_waits:
@@ -179,7 +190,7 @@ class AnnotationService:
             stale = stale_organs(self.studies, subject).get(subject.phases.index(phase), {})
             flags |= {organ: (*flags.get(organ, ()), STALE) for organ in stale if organ in kept.traced}
         prediction = replace(prediction, label=label, confidence=confidence, flags=flags)
-        proposal = self._proposed(target.checksum, label, ALL_ORGANS - checked)
+        proposal = self._proposed(target.checksum, label, label.known - checked)
         if person is not None:
             self._methods[person] = method
             self.worklist.note_work(subject, phase, person)
@@ -194,7 +205,7 @@ class AnnotationService:
             raise ConflictError(f"{withheld} Press Run again for a new proposal.")
 
     def refine(
-        self, target: Target, label: Label, organ: Organ, inside: np.ndarray, outside: np.ndarray
+        self, target: Target, label: Label, organ: Structure, inside: np.ndarray, outside: np.ndarray
     ) -> Proposal:
         """The label with one organ changed near the marks, which makes that organ the person's.
 
@@ -204,20 +215,31 @@ class AnnotationService:
             refined = self.predictor.refine(target.image, label, organ, inside, outside)
         return self._derived(target, label, refined, organ, is_proposed=organ not in label.traced)
 
-    def redo(self, target: Target, label: Label, organ: Organ, box: Box) -> Proposal:
-        """One organ afresh, from a box on the canonical grid. The other organs keep every voxel."""
+    def redo(self, target: Target, label: Label, organ: Structure, box: Box) -> Proposal:
+        """One structure afresh: an organ from a box on the canonical grid. The others keep every voxel.
+
+        A hemidiaphragm is drafted from the label's own lungs.
+        """
+        others = label.without({organ})
         with self.predictor.someone_waits:
-            found = self.predictor.segment(target.image, organs=[organ], boxes={organ: box})
+            if isinstance(organ, Organ):
+                found = self.predictor.segment(target.image, organs=[organ], boxes={organ: box})
+            elif organ in HEMIDIAPHRAGMS:
+                found = with_hemidiaphragms(Prediction(others, {}, {}), [organ])
+            elif organ in self.predictor.segmenter().proposable:
+                found = self.predictor.segment(target.image, organs=[organ])
+            else:
+                raise PleuraError(
+                    f"The model has not learnt {organ.key}. Trace it in some phases and retrain."
+                )
         if organ not in found.label.traced:
             raise PleuraError(f"No {organ.key} was found in that box, so nothing was changed.")
-        others = label.only(ALL_ORGANS - {organ})
-        masks = {organ: found.label.mask(organ)} | others.masks()
-        redone = Label.from_masks(masks, label.grid, absent=others.absent, unreadable=label.unreadable)
+        redone = others.with_masks({organ: found.label.mask(organ)} | others.masks())
         confidence = dict.fromkeys(redone.traced, 1.0) | dict(found.confidence)
         proposal = self._derived(target, label, redone, organ, is_proposed=True)
         return replace(proposal, prediction=replace(found, label=redone, confidence=confidence))
 
-    def doubtful_point(self, target: Target, label: Label, organ: Organ) -> np.ndarray:
+    def doubtful_point(self, target: Target, label: Label, organ: Structure) -> np.ndarray:
         with self.predictor.someone_waits:
             return self.predictor.doubtful_point(target.image, label, organ)
 
@@ -227,18 +249,20 @@ class AnnotationService:
             raise NotFoundError(f"This propagation has no result for {phase_id!r}.")
         prediction = job.results[phase_id].unpacked()
         checksum = self.studies.checksum(next(phase for phase in job.phases if phase.id == phase_id))
-        proposed = ALL_ORGANS - job.seeded.get(phase_id, frozenset())
+        proposed = prediction.label.known - job.seeded.get(phase_id, frozenset())
         return replace(self._proposed(checksum, prediction.label, proposed), prediction=prediction)
 
-    def _proposed(self, checksum: str, label: Label, organs: Iterable[Organ]) -> Proposal:
-        """Every result leaves through here."""
-        self._proposals.record(checksum, label, organs)
+    def _proposed(
+        self, checksum: str, label: Label, organs: Iterable[Structure], model: str = ""
+    ) -> Proposal:
+        """Every result leaves through here. By default it is the served model's."""
+        self._proposals.record(checksum, label, organs, model or self.predictor.model_name())
         return Proposal(label, self._proposals.logged(checksum, label))
 
     def _offered(
-        self, target: Target, label: Label, organs: frozenset[Organ], person: str | None
+        self, target: Target, label: Label, organs: frozenset[Structure], person: str | None, model: str = ""
     ) -> Proposal:
-        proposal = self._proposed(target.checksum, label, organs)
+        proposal = self._proposed(target.checksum, label, organs, model)
         if target.phase and person is not None:
             self._openings.note_proposal(
                 person, target.phase, label, organs, self.catalogue.label(target.phase)
@@ -246,7 +270,7 @@ class AnnotationService:
         return proposal
 
     def _derived(
-        self, target: Target, before: Label, after: Label, organ: Organ, *, is_proposed: bool
+        self, target: Target, before: Label, after: Label, organ: Structure, *, is_proposed: bool
     ) -> Proposal:
         """A proposed organ that a model's work on its neighbour has altered is still no tracing."""
         altered = (
@@ -254,7 +278,7 @@ class AnnotationService:
         )
         return self._proposed(target.checksum, after, altered | {organ} if is_proposed else altered)
 
-    def _model_output(self, target: Target, label: Label) -> frozenset[Organ]:
+    def _model_output(self, target: Target, label: Label) -> frozenset[Structure]:
         if target.phase:
             return self._proposals.model_output(target.phase, label)
         return self._proposals.logged(target.checksum, label)
@@ -263,7 +287,13 @@ class AnnotationService:
         outdated = organs_in(stored.states, frozenset({State.PREDICTED}))
         if outdated:
             outdated &= {organ for phase in subject.phases for organ in self.catalogue.status(phase).checked}
-        return stored.label.only(ALL_ORGANS - outdated) if outdated else stored.label
+        return stored.label.without(outdated) if outdated else stored.label
+
+    def _organs_if_any(self, phase: Phase) -> Label | None:
+        """The model's organs, for a question that can also go unanswered. They are shown to nobody."""
+        with suppress(PleuraError), self.predictor.someone_waits:
+            return self.predictor.segment(self.catalogue.image(phase), organs=INNER_ORGANS).label
+        return None
 
     def _prefetch(self, phases: list[Phase], person: str) -> None:
         """With the method that the person last used."""

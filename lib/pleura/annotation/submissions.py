@@ -1,8 +1,9 @@
 """Taking in labels, so that nothing a person did is lost and nothing a model did passes for a tracing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +11,14 @@ from pleura.annotation.catalogue import Catalogue
 from pleura.annotation.merging import Merged, merge, reverted_edits, undone_edits
 from pleura.annotation.openings import SHARED_NAME, Openings, Window, checked_parts, parts_of
 from pleura.annotation.proposals import UNCHANGED, Proposals
+from pleura.annotation.screens import label_on_screen
 from pleura.concurrency import KeyedLocks
 from pleura.errors import PleuraError
+from pleura.imaging.flattening import unflattened
 from pleura.imaging.label import Label
-from pleura.imaging.label_files import read_label
+from pleura.imaging.label_files import Unflatten, read_label
 from pleura.imaging.organs import Organ
+from pleura.imaging.structures import ONLY_ORGANS, Structure, StructureTable
 from pleura.imaging.volume import Grid
 from pleura.studies.folder import ConflictError
 from pleura.studies.history import Version
@@ -24,7 +28,6 @@ from pleura.studies.states import CHECKED, State, organs_in
 from pleura.studies.store import StoredLabel, Studies, WithheldError
 from pleura.studies.subjects import Phase
 
-ALL_ORGANS = frozenset(Organ)
 # The source of a version that batch inference saved.
 BATCH = "batch"
 
@@ -34,12 +37,20 @@ class SentLabel:
     """A label from a client. `model_output` is what its file's header shows to be a model's."""
 
     label: Label
-    model_output: frozenset[Organ] = frozenset()
+    model_output: frozenset[Structure] = frozenset()
 
     @classmethod
-    def read(cls, path: Path, grid: Grid, names: tuple[str, ...] = ()) -> Self:
-        """`names` are those of a flat map's values 1, 2, ..."""
-        label = read_label(path, grid, dict(enumerate(names, 1)))
+    def read(
+        cls,
+        path: Path,
+        grid: Grid,
+        names: tuple[str, ...] = (),
+        structures: StructureTable = ONLY_ORGANS,
+        unflatten: Unflatten = unflattened,
+    ) -> Self:
+        """`names` are those of a flat map's values 1, 2, ... The rest is as for `read_label`."""
+        label = read_label(path, grid, dict(enumerate(names, 1)), structures=structures, unflatten=unflatten)
+        structures.check_has(label.known)
         return cls(label, model_output_in(path, label))
 
 
@@ -51,15 +62,35 @@ class Submissions:
         proposals: Proposals,
         openings: Openings,
         on_saved: Callable[[Phase, Version], None],
+        predict: Callable[[Phase], Label | None],
     ) -> None:
+        """`predict` gives the model's organs, which tell a lobe from the heart if nothing else does."""
         self._studies, self._catalogue, self._proposals, self._openings = (
             studies,
             catalogue,
             proposals,
             openings,
         )
-        self._on_saved = on_saved
+        self._on_saved, self._predict = on_saved, predict
         self._saving = KeyedLocks()
+
+    def read(self, phase: Phase, path: Path, names: tuple[str, ...], person: str) -> SentLabel:
+        """A client's label, with what a flat map hides as the person last had it."""
+        unflatten = partial(self.unflattened, phase, person)
+        return SentLabel.read(path, phase.grid, names, self._studies.structures, unflatten)
+
+    def unflattened(
+        self, phase: Phase, person: str, visible: Label, order: Sequence[Structure], is_layered: bool
+    ) -> Label:
+        window, checksum = self._openings.windows(person, phase)[-1], self._studies.checksum(phase)
+
+        def candidates() -> Iterator[Label]:
+            if stored := self._catalogue.label(phase):
+                yield stored.label
+            yield from self._labels_given(phase, window.model_copy(update={"image": checksum}))
+
+        earlier = label_on_screen(window, candidates())
+        return unflattened(visible, order, is_layered, earlier=earlier, predict=partial(self._predict, phase))
 
     def submit(
         self,
@@ -67,7 +98,7 @@ class Submissions:
         sent: SentLabel,
         person: str,
         *,
-        seen: frozenset[Organ] = ALL_ORGANS,
+        seen: frozenset[Structure] | None = None,
         base: int | None = None,
         as_reviewer: bool = False,
         review: Mapping[str, Any] | None = None,
@@ -75,10 +106,11 @@ class Submissions:
         """Save a label. Its voxels decide each organ's state, not what the client says.
 
         With `base`, the version that the person started from, any later one is a conflict; without, the
-        label is merged with what others have saved since. `seen` are the organs that were on screen. With
-        `review` they count as reviewed, unless the reviewer flagged the label.
+        label is merged with what others have saved since. `seen` are the structures that were on screen, by
+        default all. With `review` they count as reviewed, unless the reviewer flagged the label.
         """
-        if not sent.label.traced and not sent.label.absent:
+        seen = frozenset(self._studies.structures) if seen is None else seen
+        if not sent.label.known:
             raise PleuraError("The label is empty, so nothing was saved.")
         self._openings.check_image(person, phase, sent.label)
         checksum, author = self._studies.checksum(phase), (review or {}).get("approvedBy", person)
@@ -95,7 +127,7 @@ class Submissions:
                 self._refuse_conflicts(phase, person, label, merged, stored.version, is_review=bool(review))
                 if review is None:
                     window = self._undoing_window(phase, person, label, merged, stored, others) or window
-                kept = frozenset(organ for organ in Organ if organ.key in merged.kept)
+                kept = frozenset(organ for organ in stored.states if organ.key in merged.kept)
                 model_output = model_output - kept | {o for o in kept if stored.states[o] is State.ACCEPTED}
             states = _states(merged, stored, model_output, seen, review)
             version = self._studies.save_label(
@@ -117,10 +149,11 @@ class Submissions:
                 raise WithheldError(status.withheld)
             if stored and stored.version.is_reviewed:
                 return
-            label, states = Label(prediction.flat), dict.fromkeys(Organ, State.PREDICTED)
+            label = Label(prediction.flat, own=prediction.own)
+            states = dict.fromkeys(label.traced, State.PREDICTED)
             if stored:
                 replaced = organs_in(stored.states, frozenset({State.PREDICTED})).intersection(label.traced)
-                kept = stored.label.only(ALL_ORGANS - replaced)
+                kept = stored.label.without(replaced)
                 label = kept.completed_with(label)
                 states |= {organ: stored.states[organ] for organ in kept.traced}
             if label.traced and parts_of(label) != parts_of(stored.label if stored else None):
@@ -133,12 +166,12 @@ class Submissions:
     def store_original(self, phase: Phase, prediction: Label, model: str) -> None:
         """Keep a prediction under MONAI Label's tag `original`, beside the phase's label."""
         checksum = self._studies.checksum(phase)
-        self._proposals.record(checksum, prediction, prediction.traced)
+        self._proposals.record(checksum, prediction, prediction.traced, model)
         with self._studies.lock("labels"):
             write_original(self._studies.path, phase, checksum, prediction, model)
         self._catalogue.note_original(phase)
 
-    def _model_output(self, phase: Phase, sent: SentLabel, label: Label, person: str) -> frozenset[Organ]:
+    def _model_output(self, phase: Phase, sent: SentLabel, label: Label, person: str) -> frozenset[Structure]:
         """`label` is the sent one with its hidden voxels back."""
         organs = sent.model_output
         for form in {label, sent.label}:
@@ -212,8 +245,8 @@ class Submissions:
         checksum: str,
         label: Label,
         stored: StoredLabel | None,
-        model_output: frozenset[Organ],
-        seen: frozenset[Organ],
+        model_output: frozenset[Structure],
+        seen: frozenset[Structure],
     ) -> dict[str, dict[str, float]]:
         """How far each newly checked organ is from its proposal."""
         new = seen.intersection(label.traced) - (stored.version.checked if stored else frozenset())
@@ -229,18 +262,18 @@ class Submissions:
         if earlier is None:
             return label
         flat = label.flat.array.copy()
-        for organ in label.traced:
+        for organ in label.traced_organs:
             flat[label.unreadable & (earlier.flat.array == organ.value)] = organ
-        return Label(label.flat.with_array(flat), label.absent, label.unreadable)
+        return replace(label, flat=label.flat.with_array(flat))
 
 
 def _states(
     merged: Merged,
     stored: StoredLabel | None,
-    model_output: frozenset[Organ],
-    seen: frozenset[Organ],
+    model_output: frozenset[Structure],
+    seen: frozenset[Structure],
     review: Mapping[str, Any] | None,
-) -> dict[Organ, State]:
+) -> dict[Structure, State]:
     states, theirs = {}, checked_parts(stored)
     for organ, mask in fingerprints(merged.label).items():
         drawn = State.ACCEPTED if organ in model_output else State.EDITED

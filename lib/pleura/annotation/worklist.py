@@ -9,6 +9,7 @@ from pleura.annotation.leases import Leases
 from pleura.annotation.predictions import Predictor
 from pleura.errors import PleuraError
 from pleura.files import write_json
+from pleura.imaging.structures import StructureTable
 from pleura.studies.folder import ConflictError, NotFoundError, read_side_file
 from pleura.studies.history import timestamp
 from pleura.studies.states import State
@@ -65,9 +66,11 @@ class Worklist:
     def rows(self) -> list[dict[str, Any]]:
         """Unfinished subjects first: the scored ones by their neediest phase, then the rest in order."""
         scores, holders, skipped, rows = self._predictor.scores(), self._leases.holders(), self.skipped(), []
+        structures = frozenset(self._studies.structures)
         for subject in self._catalogue.subjects():
             statuses = [self._catalogue.known_status(phase) for phase in subject.phases]
-            open_ids = [p.id for p, s in zip(subject.phases, statuses, strict=True) if not (s and s.is_done)]
+            done = [status is not None and status.checked >= structures for status in statuses]
+            open_ids = [phase.id for phase, is_done in zip(subject.phases, done, strict=True) if not is_done]
             rows.append(
                 {
                     "id": subject.id,
@@ -129,11 +132,11 @@ class Worklist:
         return [other for _, other in self._wanted(_by_distance(subject, phase)[1:], person)][:2]
 
     def _wanted(self, phases: list[Located], person: str) -> Iterator[Located]:
-        catalogue = self._catalogue
+        catalogue, structures = self._catalogue, self._studies.structures
         readable = [located for located in phases if catalogue.is_readable(located[1])]
         yield from (located for located in readable if not catalogue.is_labelled(located[1]))
         for subject, phase in readable:
-            if _is_unfinished(catalogue.known_status(phase) or catalogue.status(phase), person):
+            if _is_unfinished(catalogue.known_status(phase) or catalogue.status(phase), person, structures):
                 yield subject, phase
 
     def _opens(self, phase: Phase) -> bool:
@@ -153,13 +156,15 @@ class Worklist:
             return None
 
 
-def _is_unfinished(status: LabelStatus, person: str) -> bool:
+def _is_unfinished(status: LabelStatus, person: str, structures: StructureTable) -> bool:
     version = status.version
     if version is None or not version.checked or State.UNSEEN in version.states.values():
         return True
-    # Whoever left an organ untraced, out of view perhaps, is not asked again.
-    had_a_turn = any(saved.author == person and saved.source == "submit" for saved in status.history)
-    return not (status.is_done or version.is_reviewed or had_a_turn)
+    missing = set(structures) - version.checked
+    # Whoever left a structure untraced is not asked for it again. One that was added since is new to them.
+    turns = [saved for saved in status.history if saved.author == person and saved.source == "submit"]
+    turns += [saved for saved in (*status.history, version) if version.is_reviewed and saved.is_approved]
+    return bool(missing.difference(*(saved.states for saved in turns)))
 
 
 def _urgency(row: dict[str, Any]) -> tuple[bool, bool, bool, float]:

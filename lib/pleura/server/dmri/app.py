@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from pleura.annotation.service import AnnotationService
 from pleura.errors import PleuraError
+from pleura.imaging.flattening import listing_order
 from pleura.imaging.organs import Organ
 from pleura.server.app import BaseApp
 from pleura.server.dmri import trainer
@@ -27,6 +28,7 @@ from pleura.server.dmri.reading_apps import ReadingApps
 from pleura.server.dmri.reading_dispatch import ReadingDispatch
 from pleura.server.dmri.reading_routes import ReadingRoutes
 from pleura.server.dmri.strategies import UncertaintyScoring, worklist_strategies
+from pleura.server.dmri.structure_routes import StructureRoutes
 from pleura.server.retraining import RetrainTask
 from pleura.studies.store import Studies
 from pleura.studies.users import NAMELESS
@@ -76,7 +78,8 @@ class DmriApp(BaseApp, MONAILabelApp):
         return predict_and_store
 
     def info(self, request: object = None) -> dict[str, Any]:
-        return super().info() | {"model_version": self.annotation.predictor.model_version()}
+        names = [structure.key for structure in listing_order(self.folder.structures)]
+        return super().info() | {"labels": names, "model_version": self.annotation.predictor.model_version()}
 
     def task_for(self, request: Mapping[str, Any]) -> Any:
         reading = self.reading_apps.for_inference(request)
@@ -100,7 +103,11 @@ class DmriApp(BaseApp, MONAILabelApp):
 
     def routers(self) -> Sequence[APIRouter]:
         readings = ReadingRoutes(self.annotation, self.reading_apps.readings)
-        return [*label_routers(self.datastore(), self.annotation), readings.router]
+        return [
+            *label_routers(self.datastore(), self.annotation),
+            readings.router,
+            StructureRoutes(self.folder).router,
+        ]
 
     def dispatcher(self, main: ASGIApp, serve: Callable[[Sequence[APIRouter]], ASGIApp]) -> ASGIApp:
         return ReadingDispatch(main, serve, self.reading_apps, self.annotation, self.datastore())

@@ -9,11 +9,9 @@ from typing import Any
 
 from pleura.annotation.catalogue import LabelStatus
 from pleura.annotation.service import AnnotationService
-from pleura.annotation.submissions import SentLabel
 from pleura.errors import PleuraError
 from pleura.imaging.formats import extension_of, read_header, read_volume, write_volume
 from pleura.imaging.label_files import write_label
-from pleura.imaging.organs import organ_named
 from pleura.server.datastore import FINAL, ORIGINAL, FolderDatastore
 from pleura.server.dmri.listing import ReviewerNote, listing_entry
 from pleura.server.dmri.messages import ClientParams, describe_version, image_name
@@ -88,7 +86,7 @@ class StudiesDatastore(FolderDatastore):
 
     def get_labeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
         """Those with a checked organ: any, or one of `labels`."""
-        catalogue, wanted = self._catalogue, set(map(organ_named, labels or []))
+        catalogue, wanted = self._catalogue, set(map(self._annotation.studies.structures.named, labels or []))
         if label_tag == ORIGINAL:
             return [phase.id for phase in catalogue.phases() if catalogue.has_original(phase)]
         checked = {
@@ -165,7 +163,7 @@ class StudiesDatastore(FolderDatastore):
         person, annotation = caller.name(params.client_id), self._annotation
         phase = annotation.uploads.locate(name, person, own_first=tag in (FINAL, ORIGINAL))[1]
         try:
-            sent = SentLabel.read(file, phase.grid, params.names)
+            sent = annotation.submissions.read(phase, file, params.names, person)
         except PleuraError as error:
             raise PleuraError(f"Nothing was saved. {error}") from error
         annotation.check_upload(name, person, phase, sent.label)

@@ -14,7 +14,6 @@ from pleura.errors import PleuraError
 from pleura.files import scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ, organ_named
 from pleura.segmentation.segmenter import check_extent
 from pleura.server.dmri.infers import AutomaticTask, Request
 from pleura.studies.history import read_named
@@ -41,9 +40,10 @@ class LabModel(AutomaticTask):
     def __init__(self, annotation: AnnotationService, name: str, task: InferTask) -> None:
         if not task.is_valid():
             raise PleuraError(f"The model {name} is not valid. Check that its weights are in place.")
-        self.organs = tuple(sorted({organ for organ in map(organ_named, task.labels) if organ}))
+        structures = annotation.studies.structures
+        self.organs = tuple(sorted({organ for organ in map(structures.named, task.labels) if organ}))
         if not self.organs:
-            known = ", ".join(organ.key for organ in Organ)
+            known = ", ".join(structures.names)
             raise PleuraError(f"None of the labels of the model {name} is one of {known}.")
         super().__init__(annotation, task.type, task.description, task.config())
         self.dimension = task.dimension
@@ -55,7 +55,7 @@ class LabModel(AutomaticTask):
         check_extent(target.image.grid)
         with self._running:
             predict = partial(self._predict, target, self._options(request))
-            return self._annotation.run_model(target, predict, frozenset(self.organs), person)
+            return self._annotation.run_model(target, self._name, predict, frozenset(self.organs), person)
 
     def _options(self, request: Request) -> dict[str, Any]:
         options = {key: request[key] for key in _PROMPTS if key in request}
@@ -79,7 +79,8 @@ class LabModel(AutomaticTask):
                 raise PleuraError(f"The model {self._name} returned no label file.")
             try:
                 names = names_by_value((details or {}).get("label_names") or self._task.labels)
-                return read_named(Path(file), target.image.grid, names).only(frozenset(self.organs))
+                structures = self._annotation.studies.structures
+                return read_named(Path(file), target.image.grid, names, structures).only(self.organs)
             except PleuraError as error:
                 raise PleuraError(f"The result of the model {self._name} cannot be used. {error}") from error
             finally:

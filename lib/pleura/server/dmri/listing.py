@@ -54,6 +54,6 @@ def _note(version: Version, *, is_current: bool) -> dict[str, Any]:
     note = ReviewerNote(approvedBy=version.author[:100], status="approved").model_dump() | dict(
         version.review
     )
-    if note["status"] == "approved" and not (is_current and version.is_reviewed):
+    if note["status"] == "approved" and not (is_current and version.is_approved):
         note["status"] = "segmented"
     return note

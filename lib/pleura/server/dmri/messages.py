@@ -1,10 +1,10 @@
 """What both the stock routes and our own read from requests and put in replies."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from fastapi import Response
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel
 from starlette.datastructures import UploadFile
 
 from pleura.annotation.service import Proposal
@@ -12,7 +12,8 @@ from pleura.annotation.submissions import SentLabel
 from pleura.imaging.formats import nifti_gz_bytes
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
-from pleura.imaging.organs import Organ, organ_named
+from pleura.imaging.structures import StructureTable
+from pleura.imaging.terminology import slicer_entry
 from pleura.imaging.volume import Grid, Volume
 from pleura.server.http.callers import Identity
 from pleura.server.http.replies import file_content, file_reply
@@ -24,15 +25,6 @@ from pleura.studies.subjects import Phase
 
 LabelFormat = Literal["seg.nrrd", "nrrd", "nii.gz"]
 RESULT_HEADER = "Pleura-Result"
-
-
-def _organ(name: object) -> Organ:
-    if organ := organ_named(str(name)):
-        return organ
-    raise ValueError(f"{name!r} is not one of {', '.join(organ.key for organ in Organ)}")
-
-
-NamedOrgan = Annotated[Organ, BeforeValidator(_organ)]
 
 
 class SegmentInfo(BaseModel):
@@ -49,9 +41,11 @@ class ClientParams(BaseModel):
         return tuple(segment.name for segment in self.label_info or [] if segment.name != "background")
 
 
-def uploaded_label(upload: UploadFile, grid: Grid, params: ClientParams) -> SentLabel:
+def uploaded_label(
+    upload: UploadFile, grid: Grid, params: ClientParams, structures: StructureTable
+) -> SentLabel:
     with received(upload, "label") as path:
-        return SentLabel.read(path, grid, params.names)
+        return SentLabel.read(path, grid, params.names, structures)
 
 
 def image_name(phase: Phase) -> str:
@@ -90,10 +84,24 @@ def describe_proposal(proposal: Proposal) -> dict[str, Any]:
         "flags": {organ.key: list(reasons) for organ, reasons in prediction.flags.items()},
         "not_found": [organ.key for organ in prediction.not_found],
         "absent": [organ.key for organ in sorted(label.absent)],
+        "out_of_view": [organ.key for organ in sorted(label.out_of_view)],
         "boxes": {
             organ.key: box.to_world(canonical).round(3).tolist() for organ, box in prediction.boxes.items()
         },
     }
+
+
+def describe_structures(structures: StructureTable) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": structure.key,
+            "own": structure in structures.own,
+            "sheet": structure.is_sheet,
+            "colour": list(structure.colour),
+            "terminology": slicer_entry(structure.terms),
+        }
+        for structure in structures
+    ]
 
 
 def describe_version(version: Version) -> dict[str, Any]:

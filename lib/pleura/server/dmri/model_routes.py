@@ -14,7 +14,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.volume import Grid
 from pleura.motion.propagation import check_method
-from pleura.server.dmri.messages import ClientParams, LabelFormat, NamedOrgan, proposal_reply, uploaded_label
+from pleura.server.dmri.messages import ClientParams, LabelFormat, proposal_reply, uploaded_label
 from pleura.server.http.callers import Caller
 from pleura.server.http.turns import FILE_TURN, MODEL_TURN
 from pleura.server.http.uploads import parsed
@@ -25,7 +25,7 @@ Json = Annotated[str, Form()]
 
 
 class OrganParams(ClientParams):
-    organ: NamedOrgan
+    organ: str
 
 
 class RedoParams(OrganParams):
@@ -46,6 +46,7 @@ class PropagateParams(ClientParams):
 class ModelRoutes:
     def __init__(self, annotation: AnnotationService) -> None:
         self._annotation, self._catalogue, self._jobs = annotation, annotation.catalogue, annotation.jobs
+        self._studies = annotation.studies
         self.router = router = APIRouter(prefix="/pleura")
         for action in (self.segment, self.redo, self.clicks, self.doubt):
             router.post(f"/phases/{{phase_id}}/{action.__name__}", dependencies=[MODEL_TURN])(action)
@@ -73,9 +74,12 @@ class ModelRoutes:
     ) -> Response:
         phase, options = self._catalogue.phase(phase_id), parsed(RedoParams, params)
         box = Box.from_world(options.box, phase.grid.canonical())
-        drawn = uploaded_label(label, phase.grid, options).label
+        drawn = uploaded_label(label, phase.grid, options, self._studies.structures).label
         return proposal_reply(
-            self._annotation.redo(self._target(phase_id), drawn, options.organ, box), format
+            self._annotation.redo(
+                self._target(phase_id), drawn, self._studies.structures[options.organ], box
+            ),
+            format,
         )
 
     def clicks(
@@ -83,15 +87,19 @@ class ModelRoutes:
     ) -> Response:
         phase, options = self._catalogue.phase(phase_id), parsed(ClickParams, params)
         inside, outside = (_marked(points, phase.grid) for points in (options.inside, options.outside))
-        drawn = uploaded_label(label, phase.grid, options).label
-        refined = self._annotation.refine(self._target(phase_id), drawn, options.organ, inside, outside)
+        drawn = uploaded_label(label, phase.grid, options, self._studies.structures).label
+        refined = self._annotation.refine(
+            self._target(phase_id), drawn, self._studies.structures[options.organ], inside, outside
+        )
         return proposal_reply(refined, format)
 
     def doubt(self, phase_id: str, label: UploadFile, params: Json) -> dict[str, Any]:
         phase, options = self._catalogue.phase(phase_id), parsed(OrganParams, params)
-        drawn = uploaded_label(label, phase.grid, options).label
+        drawn = uploaded_label(label, phase.grid, options, self._studies.structures).label
         return {
-            "point": self._annotation.doubtful_point(self._target(phase_id), drawn, options.organ).tolist()
+            "point": self._annotation.doubtful_point(
+                self._target(phase_id), drawn, self._studies.structures[options.organ]
+            ).tolist()
         }
 
     def propagate(
@@ -107,7 +115,7 @@ class ModelRoutes:
         check_method(options.method)
         drafts = {
             list(phases).index(phase_id): PackedLabel(
-                uploaded_label(upload, phases[phase_id].grid, options).label
+                uploaded_label(upload, phases[phase_id].grid, options, self._studies.structures).label
             )
             for phase_id, upload in zip(options.seeds, labels or [], strict=True)
         }

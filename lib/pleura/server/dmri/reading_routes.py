@@ -106,7 +106,7 @@ class ReadingRoutes:
         settlement = self._settlement(caller, reading_id, options.client_id)
         pair = settlement.pair(phase_id)
         if label and not options.take:
-            settled = uploaded_label(label, pair.phase.grid, options).label
+            settled = uploaded_label(label, pair.phase.grid, options, self._studies.structures).label
         elif options.take and not label:
             settled = chosen_label(pair, options.take, [structures[name] for name in options.except_for])
         else:

@@ -8,21 +8,19 @@ from pydantic import BaseModel
 
 from pleura.annotation.effort import weekly_effort
 from pleura.annotation.service import AnnotationService
-from pleura.annotation.submissions import ALL_ORGANS
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure, StructureTable
 from pleura.segmentation.prediction import EQUIVOCAL_BELOW
 from pleura.server.dmri.messages import (
     ClientParams,
     LabelFormat,
-    NamedOrgan,
+    describe_structures,
     describe_version,
     image_reply,
     label_reply,
-    uploaded_label,
 )
 from pleura.server.http.callers import Caller
 from pleura.server.http.turns import FILE_TURN
-from pleura.server.http.uploads import parsed
+from pleura.server.http.uploads import parsed, received
 from pleura.studies.folder import NotFoundError
 from pleura.studies.provenance import state_notes
 from pleura.studies.staleness import stale_organs
@@ -32,14 +30,13 @@ from pleura.studies.subjects import Phase
 
 class SubmitParams(ClientParams):
     base_version: int
-    seen: bool | list[NamedOrgan] = True
+    seen: bool | list[str] = True
     review: bool = False
 
-    @property
-    def seen_organs(self) -> frozenset[Organ]:
+    def seen_of(self, structures: StructureTable) -> frozenset[Structure]:
         if isinstance(self.seen, list):
-            return frozenset(self.seen)
-        return ALL_ORGANS if self.seen or self.review else frozenset()
+            return frozenset(structures[name] for name in self.seen)
+        return frozenset(structures if self.seen or self.review else ())
 
 
 class SkipParams(BaseModel):
@@ -78,6 +75,7 @@ class SubjectRoutes:
             "held_by": self._worklist.holder(subject),
             "reading": None,
             "phases": phases,
+            "structures": describe_structures(self._studies.structures),
         }
 
     def take(self, caller: Caller, subject_id: str, client_id: str = "") -> dict[str, str]:
@@ -117,11 +115,14 @@ class SubjectRoutes:
         phase, options = self._phase(phase_id), parsed(SubmitParams, params)
         if options.review:
             caller.require_reviewer()
-        version = self._annotation.submissions.submit(
+        person, submissions = caller.name(options.client_id), self._annotation.submissions
+        with received(label, "label") as path:
+            sent = submissions.read(phase, path, options.names, person)
+        version = submissions.submit(
             phase,
-            uploaded_label(label, phase.grid, options),
-            caller.name(options.client_id),
-            seen=options.seen_organs,
+            sent,
+            person,
+            seen=options.seen_of(self._studies.structures),
             base=options.base_version,
             as_reviewer=caller.is_reviewer,
             review={"status": "approved"} if options.review else None,
@@ -161,7 +162,10 @@ class SubjectRoutes:
     def _describe(self, phase: Phase) -> dict[str, Any]:
         status, score = self._catalogue.status(phase), self._annotation.predictor.scores().get(phase.id)
         confidence = {o: c for o, c in score.confidence.items() if o not in status.checked} if score else {}
-        untraced = {"version": 0, "states": {organ.key: State.UNTRACED for organ in Organ}}
+        saved: dict[str, Any] = (
+            describe_version(status.version) if status.version else {"version": 0, "states": {}}
+        )
+        saved["states"] = dict.fromkeys(self._studies.structures.names, State.UNTRACED) | saved["states"]
         return {
             "id": phase.id,
             "shape": phase.grid.shape,
@@ -170,7 +174,7 @@ class SubjectRoutes:
             "withheld": status.withheld,
             "confidence": {organ.key: value for organ, value in confidence.items()},
             "equivocal": [organ.key for organ, value in confidence.items() if value < EQUIVOCAL_BELOW],
-        } | (describe_version(status.version) if status.version else untraced)
+        } | saved
 
     def _phase(self, phase_id: str) -> Phase:
         return self._catalogue.phase(phase_id)
