@@ -10,7 +10,6 @@ from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pleura.concurrency import Activity
 from pleura.errors import BusyError, NotAllowedError, PleuraError, describe_failure, is_full_disk
 from pleura.server.http.guard import Guard
 from pleura.server.http.logins import login_routes
@@ -39,12 +38,17 @@ def web_app(app: "BaseApp") -> ASGIApp:
             web.include_router(router)
         web.add_exception_handler(RequestValidationError, _invalid_request)
         web.add_exception_handler(HTTPException, _refusal)
-        web.add_middleware(_FailureReplies, app.requests)
+        web.add_middleware(_FailureReplies)
         return web
 
     main = serve([*app.routers(), TaskRoutes(app).router, login_routes(app.users)])
-    dispatcher = _FailureReplies(app.dispatcher(main, serve), app.requests)
-    return Guard(dispatcher, app.users, app.settings.allow_hosts.split(","))
+    dispatcher = _FailureReplies(app.dispatcher(main, serve))
+
+    async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+        with app.requests:
+            await dispatcher(scope, receive, send)
+
+    return Guard(counted, app.users, app.settings.allow_hosts.split(","))
 
 
 def explain(error: Exception) -> tuple[int, str]:
@@ -70,13 +74,12 @@ async def _refusal(request: Request, error: Exception) -> JSONResponse:
 class _FailureReplies:
     """Slicer's dialog shows the body of an error reply, so every failure gets one that names its cause."""
 
-    def __init__(self, app: ASGIApp, requests: Activity) -> None:
-        self._app, self._requests = app, requests
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with self._requests:
-                await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
         except Exception as error:
             status, sentence = explain(error)
             await JSONResponse({"detail": sentence}, status)(scope, receive, send)
