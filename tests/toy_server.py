@@ -12,6 +12,7 @@ import pytest
 
 from live_server import in_thread
 from pleura.annotation import predictions
+from pleura.annotation.motions import Motions
 from pleura.imaging.boxes import Box
 from pleura.imaging.formats import write_phases, write_volume
 from pleura.imaging.label import Label
@@ -72,12 +73,14 @@ def write_toy_studies(folder):
 
 
 @contextmanager
-def toy_server(studies, app_dir="", **conf):
+def toy_server(studies, app_dir="", prepares_motion=False, **conf):
     model = ToyModel()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Segmenter, "load", lambda folder: model)
         patch.setattr(predictions, "propagate", model.propagate)
         patch.setattr(predictions, "refine", model.refine)
+        if not prepares_motion:
+            patch.setattr(Motions, "plan", lambda *arguments: None)
         service = DmriApp(app_dir, studies, {"background_scoring": False} | conf)
         with in_thread(service) as address, Client(address, studies.parent) as client:
             yield SimpleNamespace(

@@ -199,7 +199,6 @@ def test_a_repeat_from_nothing_in_the_stock_plugin(lab, tmp_path):
     np.testing.assert_array_equal(ann.mask("liver"), FIRST.mask(Organ.LIVER))
 
 
-@pytest.mark.xfail(reason="Submit does not take own structures yet")
 def test_a_reviewer_compares_and_settles_and_both_readings_stay(lab):
     rev, heart = lab.rev, add_structure(lab.studies, "heart")
     hearts = np.zeros((2, *SAGITTAL.shape), bool)

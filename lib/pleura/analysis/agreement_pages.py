@@ -57,7 +57,9 @@ def write_differences_page(
     shown = []
     for image, read in phases:
         found = sorted(differences(read), key=lambda entry: entry[1].dice)
-        pictures = [(one, apart, _picture(image, read, one, apart.point)) for one, apart in found if apart.point]
+        pictures = [
+            (one, apart, _picture(image, read, one, apart.point)) for one, apart in found if apart.point
+        ]
         shown.append((read.phase, pictures, [one for one, apart in found if not apart.point]))
     render("differences_page.html", path, title=title, readers=readers, colours=READER_COLOURS, phases=shown)
 

@@ -14,6 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from pleura.annotation.catalogue import Catalogue
+from pleura.annotation.motions import Motions
 from pleura.annotation.packing import PackedPrediction
 from pleura.annotation.scores import PhaseScore, PhaseScores
 from pleura.concurrency import Activity, KeyedLocks
@@ -23,7 +24,6 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
-from pleura.motion.cycle import Cycle
 from pleura.motion.propagation import propagate
 from pleura.segmentation.clicks import refine
 from pleura.segmentation.prediction import Prediction
@@ -39,7 +39,6 @@ DEFAULT_METHOD = "carry"
 MOST_AT_ONCE = 2
 
 _PREDICTIONS_KEPT_BYTES = 40_000_000
-_CYCLES_KEPT = 2
 
 Computed = TypeVar("Computed")
 
@@ -54,7 +53,7 @@ class Predictor:
         self._predictions = LRUCache[tuple[str, ...], PackedPrediction](
             _PREDICTIONS_KEPT_BYTES, lambda packed: packed.size
         )
-        self._cycles = LRUCache[tuple[str, ...], Cycle](_CYCLES_KEPT)
+        self.motions = Motions(catalogue.image)
         self._lock = threading.Lock()
         self._computing = KeyedLocks()
         # The same few threads every time, because each thread keeps the memory that it once needed.
@@ -131,7 +130,7 @@ class Predictor:
         wanted = [subject.phases.index(phase) for phase in phases]
         results = propagate(
             self.segmenter(),
-            self._cycle(subject),
+            self.motions.cycle(subject),
             seeds,
             method=method,
             wanted=wanted,
@@ -154,14 +153,6 @@ class Predictor:
             label = status.version and status.checked and (status.version.digest, sorted(status.checked))
             marks.append((phase.signature, label or None))
         return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
-
-    def _cycle(self, subject: Subject) -> Cycle:
-        """Kept, because registrations do not depend on labels."""
-        key = (subject.id, *(phase.signature for phase in subject.phases))
-        with self._lock:
-            if key not in self._cycles:
-                self._cycles[key] = Cycle(subject.phases, self._catalogue.image)
-            return self._cycles[key]
 
 
 def _doubtful_point(segmenter: Segmenter, image: Volume, label: Label, organ: Structure) -> np.ndarray:

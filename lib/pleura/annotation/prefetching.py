@@ -1,4 +1,4 @@
-"""Work done ahead: first the phases that annotators will open next, then scores for `uncertainty`."""
+"""Work done ahead: the phases that annotators will open next, then their subjects' motion, then scores."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pleura.annotation.catalogue import Catalogue
 from pleura.annotation.predictions import DEFAULT_METHOD, Predictor
+from pleura.concurrency import Activity
 from pleura.errors import PleuraError
 from pleura.studies.subjects import Phase, Subject
 
@@ -29,6 +30,20 @@ class Prefetcher:
         """Compute these next, in this order."""
         self._wanted.extendleft(reversed([(phase.id, method) for phase in phases]))
 
+    def prepare_motion(self, subject: Subject, edited: Phase | None = None) -> None:
+        """For propagation from the edited phase or, unless that is planned, from the first unfinished one."""
+        catalogue, motions = self._catalogue, self._predictor.motions
+        if edited is None and motions.is_planned(subject):
+            return
+        statuses = [catalogue.known_status(phase) or catalogue.status(phase) for phase in subject.phases]
+        starts = (
+            index
+            for index, (phase, status) in enumerate(zip(subject.phases, statuses, strict=True))
+            if (phase.id == edited.id if edited else not catalogue.is_done(status))
+        )
+        if (start := next(starts, None)) is not None:
+            motions.plan(subject, start, [index for index, status in enumerate(statuses) if status.checked])
+
     def work_ahead(self) -> bool:
         """Compute the next phase that is wanted, unless someone waits. Returns whether it did."""
         if not (self._wanted and self._predictor.someone_waits.idle_seconds):
@@ -36,14 +51,29 @@ class Prefetcher:
         self._predict(*self._wanted.popleft())
         return True
 
-    def run(self, stopped: threading.Event, may_score: Callable[[], bool]) -> None:
+    def run(self, stopped: threading.Event, requests: Activity, may_score: Callable[[], bool]) -> None:
+        motions, waiting = self._predictor.motions, self._predictor.someone_waits
+
+        def is_busy() -> bool:
+            return not (requests.idle_seconds and waiting.idle_seconds)
+
+        def give_way(is_needed: Callable[[], bool]) -> None:
+            while is_busy() and not is_needed() and not stopped.wait(_POLL_SECONDS):
+                pass
+
         _attempt(self._predictor.segmenter)
         unscored = self._unscored_for_ever()
         while not stopped.wait(_POLL_SECONDS):
             if self.work_ahead():
                 continue
-            idle_seconds = self._predictor.someone_waits.idle_seconds
-            if idle_seconds > IDLE_SECONDS_BEFORE_SCORING and may_score() and (phase := next(unscored)):
+            if motions.has_plans():
+                if not is_busy():
+                    _attempt(lambda: motions.prepare_next(give_way))
+            elif (
+                waiting.idle_seconds > IDLE_SECONDS_BEFORE_SCORING
+                and may_score()
+                and (phase := next(unscored))
+            ):
                 self.score(phase)
 
     def unscored(self) -> Iterator[Phase]:

@@ -37,9 +37,8 @@ class ReadingPredictor(Predictor):
 
     def __init__(self, store: Studies, catalogue: Catalogue, main: Predictor, models: ModelVersions) -> None:
         super().__init__(store, catalogue)
-        self._models, self._main = models, main
+        self._models, self.motions = models, main.motions
         self.someone_waits, self._threads = main.someone_waits, main._threads
-        self._cycles, self._lock = main._cycles, main._lock
 
 
 class UnaidedPredictor(ReadingPredictor):

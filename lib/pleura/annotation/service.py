@@ -117,10 +117,17 @@ class AnnotationService:
         self._openings.note_image(person, phase)
         self._openings.note_label(person, phase, None, self.catalogue.label(phase))
         self._prefetch([phase], person)
+        self.prefetcher.prepare_motion(self.studies.locate(phase.id)[0], phase)
+
+    def take(self, subject: Subject, person: str) -> None:
+        """The person starts on this subject, or is still at it. Raises if someone else holds it."""
+        self.worklist.take(subject, person)
+        self.prefetcher.prepare_motion(subject)
 
     def send_image(self, phase: Phase, person: str) -> Volume:
         image = self.catalogue.image(phase)
         self._openings.note_image(person, phase)
+        self.prefetcher.prepare_motion(self.studies.locate(phase.id)[0])
         return image
 
     def original(self, phase: Phase) -> Proposal:
@@ -273,6 +280,8 @@ class AnnotationService:
         self, target: Target, before: Label, after: Label, organ: Structure, *, is_proposed: bool
     ) -> Proposal:
         """A proposed organ that a model's work on its neighbour has altered is still no tracing."""
+        if target.subject:
+            self.prefetcher.prepare_motion(target.subject, target.phase)
         altered = (
             self._model_output(target, before) - {organ} - self._proposals.logged(target.checksum, after)
         )
@@ -305,4 +314,5 @@ class AnnotationService:
         if version.source == "submit":
             self.worklist.note_submitted(subject, phase, version.author)
         self._prefetch(self.worklist.neighbours(subject, phase, version.author), version.author)
+        self.prefetcher.prepare_motion(subject, phase)
         self._on_saved(phase.id)

@@ -116,7 +116,7 @@ class DmriApp(BaseApp, MONAILabelApp):
         logger.info("Found %d subjects in %s.", len(self.folder.subjects), self.folder.path)
         return [
             partial(self.annotation.catalogue.watch, self.stopped, self.requests),
-            partial(self.annotation.prefetcher.run, self.stopped, self._may_score),
+            partial(self.annotation.prefetcher.run, self.stopped, self.requests, self._may_score),
             partial(self.reading_apps.prefetch, self.stopped),
         ]
 

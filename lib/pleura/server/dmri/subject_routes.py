@@ -79,7 +79,7 @@ class SubjectRoutes:
         }
 
     def take(self, caller: Caller, subject_id: str, client_id: str = "") -> dict[str, str]:
-        self._worklist.take(self._catalogue.subject(subject_id), caller.name(client_id))
+        self._annotation.take(self._catalogue.subject(subject_id), caller.name(client_id))
         return {"held_by": caller.name(client_id)}
 
     def release(self, caller: Caller, client_id: str = "") -> None:
