@@ -7,12 +7,14 @@ voxels of the latest proposals are only cached, to measure corrections.
 import hashlib
 import logging
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache
 
 from pleura.errors import PleuraError
 from pleura.imaging.label import Label
@@ -29,6 +31,7 @@ logger = logging.getLogger(__name__)
 UNCHANGED = {"dice": 1.0, "changed_ml": 0.0}
 
 _CACHED_AN_IMAGE = 6
+_IN_MEMORY_BYTES = 50_000_000
 
 
 class Proposals:
@@ -36,6 +39,9 @@ class Proposals:
 
     def __init__(self, studies: Studies) -> None:
         self._studies = studies
+        # By their files, which are named after their content. Submit then need not read what Run wrote.
+        self._in_memory = LRUCache[Path, Label](_IN_MEMORY_BYTES, _size)
+        self._lock = threading.Lock()
 
     def record(self, checksum: str, label: Label, organs: Iterable[Structure], model: str) -> None:
         """Call before these are handed out. Raises if that cannot be logged, as on a full disk."""
@@ -62,7 +68,13 @@ class Proposals:
     def latest_first(self, checksum: str, grid: Grid) -> Iterator[Label]:
         for path in self._files(checksum):
             with suppress(PleuraError):
-                yield read_label(path, grid)
+                with self._lock:
+                    kept = self._in_memory.get(path)
+                yield (
+                    kept.on(grid)
+                    if kept and kept.grid.has_voxels_of(grid)
+                    else self._keep(path, read_label(path, grid))
+                )
 
     def changes(
         self, checksum: str, label: Label, organs: Iterable[Structure], unchecked: Label | None
@@ -92,8 +104,14 @@ class Proposals:
             os.utime(path)
         else:
             write_label(proposal, path)
+        self._keep(path, proposal)
         for old in self._files(checksum)[_CACHED_AN_IMAGE:]:
             old.unlink(missing_ok=True)
+
+    def _keep(self, path: Path, proposal: Label) -> Label:
+        with self._lock, suppress(ValueError):  # larger than the whole cache
+            self._in_memory[path] = proposal
+        return proposal
 
     def _files(self, checksum: str) -> list[Path]:
         times = {}
@@ -101,6 +119,10 @@ class Proposals:
             with suppress(FileNotFoundError):
                 times[path] = path.stat().st_mtime_ns
         return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _size(label: Label) -> int:
+    return label.flat.array.size * (1 + len(label.own))
 
 
 def _change(mask: np.ndarray, proposed: np.ndarray, voxel_ml: float) -> dict[str, float]:

@@ -17,9 +17,9 @@ def label_on_screen(window: Window, labels: Iterable[Label]) -> Label | None:
     """
     shown = {name: mask for name, mask in window.masks if name != UNREADABLE}
     sources: dict[Structure, Label] = {}
+    if not shown:
+        return next(iter(labels), None)
     for label in labels:
-        if not shown and not sources:
-            return label
         for structure, mask in fingerprints(label).items():
             if shown.get(structure.key) == mask:
                 sources[structure] = label
@@ -32,5 +32,5 @@ def label_on_screen(window: Window, labels: Iterable[Label]) -> Label | None:
         return None
     first = next(iter(sources.values()))
     if all(label is first for label in sources.values()):
-        return first.only(sources)
+        return first if len(sources) == len(first.traced) else first.only(sources)
     return Label.from_masks({one: label.mask(one) for one, label in sources.items()}, first.grid)

@@ -4,7 +4,7 @@ When Slicer flattens segments, a voxel goes to the last one in the list that hol
 is taken as it is. Only what it can have hidden is put back, from the label that the person was given.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, reduce
 
@@ -36,10 +36,11 @@ def flattened(label: Label, structures: Sequence[Structure]) -> np.ndarray:
     for value, structure in enumerate(structures, 1):
         if isinstance(structure, Organ):
             values[structure] = value
-    flat = values[label.flat.array]
+    is_our_order = np.array_equal(values, range(len(values)))
+    flat = label.flat.array.astype(np.uint8) if is_our_order else values[label.flat.array]
     for own in _lowest_first(label):
         if own in structures:
-            flat[label.own[own]] = structures.index(own) + 1
+            np.copyto(flat, np.uint8(structures.index(own) + 1), where=label.own[own])
     if label.unreadable is not None:
         flat[label.unreadable] = len(structures) + 1
     return flat
@@ -63,23 +64,20 @@ def unflattened(
     so a label that `is_layered` gets back only what was hidden on the way there.
     """
     earlier = earlier or Label.from_masks({}, visible.grid)
-    masks = [*visible.own.values(), *earlier.own.values()]
-    boxes = [box for box in map(Box.around, masks) if box]
+    boxes: dict[OwnStructure, Box] = {}
+    for structure, mask in (*visible.own.items(), *earlier.own.items()):
+        if box := Box.around(mask):
+            boxes[structure] = box.union(boxes.get(structure, box))
     if not boxes:
         return visible
-    region = reduce(Box.union, boxes).enlarged(_WIDEST_GAP).slices
-    flat_map = _FlatMap(visible, order, earlier, region)
-    own = {}
-    for structure in order:
-        if isinstance(structure, OwnStructure) and structure not in visible.marked:
-            own[structure] = np.zeros(visible.grid.shape, bool)
-            own[structure][region] = flat_map.own_mask(structure, is_layered)
-    flat = visible.flat.array.copy()
-    flat[region] = flat_map.organs(predict)
+    flat_map = _FlatMap(visible, order, earlier, boxes)
+    own = {
+        one: flat_map.own_mask(one, is_layered) for one in boxes if one in order and one not in visible.marked
+    }
     return replace(
         visible,
-        flat=visible.flat.with_array(flat),
-        own={one: mask for one, mask in own.items() if mask.any()},
+        flat=visible.flat.with_array(flat_map.organs(predict)),
+        own={structure: mask for structure, mask in own.items() if mask.any()},
     )
 
 
@@ -87,45 +85,61 @@ class _FlatMap:
     """The part of a submitted map, and of the earlier label, in which there are own structures."""
 
     def __init__(
-        self, visible: Label, order: Sequence[Structure], earlier: Label, region: tuple[slice, ...]
+        self, visible: Label, order: Sequence[Structure], earlier: Label, boxes: Mapping[OwnStructure, Box]
     ) -> None:
+        """`boxes` hold each own structure as it is and as it was."""
+        self._boxes, region = boxes, reduce(Box.union, boxes.values()).enlarged(_WIDEST_GAP).slices
         self._visible, self._order, self._earlier, self._region = visible, order, earlier, region
         self._flat, self._before = visible.flat.array[region], earlier.flat.array[region]
         # Each voxel's place in the list of segments, from 1.
         self._places = flattened(_cropped(visible, region), order)
-        self._shown = shown = flattened(_cropped(earlier, region), order)
-        is_own = np.array([False, *(isinstance(one, OwnStructure) for one in order), False])
+        self._shown = flattened(_cropped(earlier, region), order)
+        self._covered = np.zeros(self._flat.shape, bool)
+        for mask in visible.own.values():
+            self._covered |= mask[region]
         # Erasing an own structure leaves nothing on screen where there were organs beneath it.
-        self._covered = (is_own[self._places] & (self._flat == 0)) | (is_own[shown] & (self._places == 0))
+        for structure, mask in earlier.own.items():
+            if structure in order:
+                self._covered |= mask[region] & (self._shown <= len(order))
+        self._covered &= (self._flat == 0) & (self._places <= len(order))
 
     def own_mask(self, structure: OwnStructure, is_layered: bool) -> np.ndarray:
-        place = self._order.index(structure) + 1
-        mask = self._visible.mask(structure)[self._region]
-        before = self._earlier.mask(structure)[self._region]
-        was_shown = before & (self._shown == place)
-        hidden = before & ~was_shown & ~mask
+        """On the whole grid."""
+        mask, place = self._visible.mask(structure), self._order.index(structure) + 1
+        region = self._boxes[structure].enlarged(1).slices
+        inner = tuple(
+            slice(part.start - outer.start, part.stop - outer.start)
+            for part, outer in zip(region, self._region, strict=True)
+        )
+        seen, before = mask[region], self._earlier.mask(structure)[region]
+        was_shown = before & (self._shown[inner] == place)
+        hidden = before & ~was_shown & ~seen
         if not is_layered:
-            hidden |= self._places > place
-        if not mask.any() and (was_shown & ~hidden).any():
+            hidden |= self._places[inner] > place
+        if not hidden.any() or (not seen.any() and (was_shown & ~hidden).any()):
             return mask
-        whole = mask | (before & hidden)
-        _bridge_gaps(whole.view(np.uint8), before.view(np.uint8), hidden, hidden)
-        return whole
+        mask = mask.copy()
+        mask[region] |= before & hidden
+        _bridge_gaps(mask[region].view(np.uint8), before.view(np.uint8), hidden, hidden)
+        return mask
 
     def organs(self, predict: Callable[[], Label | None]) -> np.ndarray:
+        """The whole flat map."""
         kept = [organ for organ in self._earlier.traced_organs if self._goes_on(organ)]
         lookup = np.zeros(len(Organ) + 1, np.uint8)
         if Organ.SKIN in kept:
             lookup[1:] = Organ.SKIN
         lookup[kept] = kept
-        flat = np.where(self._covered, lookup[self._before], self._flat)
+        whole = self._visible.flat.array.copy()
+        flat = whole[self._region]
+        flat[self._covered] = lookup[self._before[self._covered]]
         is_unreadable = self._places > len(self._order)
         _bridge_gaps(flat, self._before, self._covered, self._covered | is_unreadable)
         if new := [
             organ for organ in self._visible.traced_organs if organ in INNER_ORGANS and organ not in kept
         ]:
             self._continue_beneath_solids(flat, new, cache(predict))
-        return flat
+        return whole
 
     def _goes_on(self, organ: Organ) -> bool:
         """Whether an earlier organ is still there: in sight, or wholly covered, as a lung by its lobes."""

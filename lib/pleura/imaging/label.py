@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.imaging.packed_masks import pack_mask
 from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Grid, Volume
 
@@ -63,6 +64,11 @@ class Label:
     def traced_own(self) -> tuple[OwnStructure, ...]:
         return tuple(sorted(structure for structure, mask in self.own.items() if mask.any()))
 
+    @cached_property
+    def packed_own(self) -> Mapping[OwnStructure, bytes]:
+        """Each traced own structure, as `pack_mask` gives it."""
+        return {own: pack_mask(self.flat.with_array(self.own[own])) for own in self.traced_own}
+
     @property
     def traced(self) -> tuple[Structure, ...]:
         """The structures that have voxels: organs first, then own structures by name."""
@@ -95,6 +101,9 @@ class Label:
         return {structure: self.mask(structure) for structure in self.traced}
 
     def on(self, grid: Grid) -> Label:
+        if grid.shape == self.flat.array.shape and np.array_equal(grid.affine, self.flat.affine):
+            return self
+
         def moved(mask: np.ndarray) -> np.ndarray:
             return self.flat.with_array(mask).on(grid).array
 

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -17,7 +18,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.formats import ImageHeader
 from pleura.imaging.label import Label
 from pleura.imaging.new_structures import checked_table
-from pleura.imaging.packed_masks import most_packed_bytes, pack_mask, packed_shape, unpack_mask
+from pleura.imaging.packed_masks import most_packed_bytes, packed_shape, unpack_mask
 from pleura.imaging.structures import ONLY_ORGANS, OwnStructure, Structure, StructureTable
 from pleura.imaging.volume import Volume
 
@@ -44,16 +45,14 @@ def noted_structures(notes: Notes, table: StructureTable, file_name: str) -> Str
     if _STRUCTURES_NOTE not in notes:
         return table
     with _reading(file_name, "own structures"):
-        return table.including(checked_table(_DEFINITIONS.validate_json(notes[_STRUCTURES_NOTE])))
+        return table.including(_defined(notes[_STRUCTURES_NOTE]))
 
 
 def label_notes(label: Label) -> dict[str, str]:
     notes = {ABSENT_NOTE: _listed(label.absent) or "none"} | definition_notes(label)
     if label.out_of_view:
         notes[_OUT_OF_VIEW_NOTE] = _listed(label.out_of_view)
-    for own in label.traced_own:
-        notes[_MASK_NOTE + own.key] = _encoded(pack_mask(label.flat.with_array(label.mask(own))))
-    return notes
+    return notes | {_MASK_NOTE + own.key: _encoded(packed) for own, packed in label.packed_own.items()}
 
 
 def unreadable_notes(label: Label) -> dict[str, str]:
@@ -100,6 +99,11 @@ def noted_label(
         return frozenset(one for one in listed if not Label(flat, own=own).mask(one).any())
 
     return Label(flat, marked(ABSENT_NOTE), unreadable, own, marked(_OUT_OF_VIEW_NOTE))
+
+
+@lru_cache(maxsize=16)
+def _defined(note: str) -> StructureTable:
+    return checked_table(_DEFINITIONS.validate_json(note))
 
 
 def _listed(structures: Iterable[Structure]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 from unicodedata import combining, normalize
 
 from pleura.imaging.terminology import ANATOMY, KIDNEY, LEFT, LUNG, RIGHT, TISSUE, Term, Terms
@@ -59,6 +60,7 @@ def words_in(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).casefold())
 
 
+@lru_cache(maxsize=1024)
 def name_words(name: str) -> frozenset[str]:
     """The words of a segment's name, whatever their case, order and separators."""
     joined = re.sub(r"\bhemi (?=diaphragm)", "hemi", " ".join(words_in(name)))

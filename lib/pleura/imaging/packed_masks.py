@@ -12,8 +12,11 @@ _HEADER = np.dtype(("<u4", (3, 3)))
 
 
 def pack_mask(mask: Volume) -> bytes:
-    view = mask.canonical_view()
-    box = Box.around(view) or Box.whole((0, 0, 0))
+    view, box = mask.canonical_view(), Box.whole((0, 0, 0))
+    # In the array's own order, which is far faster.
+    if stored := Box.around(mask.array):
+        found = Box.from_world(stored.to_world(mask.grid), mask.grid.canonical())
+        box = Box(found.lower.round(), found.upper.round())
     header = np.array([view.shape, box.lower, box.upper], _HEADER.base)
     return header.tobytes() + np.packbits(view[box.slices]).tobytes()
 

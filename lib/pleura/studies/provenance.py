@@ -22,7 +22,6 @@ from pleura.errors import PleuraError, is_full_disk
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
-from pleura.imaging.packed_masks import pack_mask
 from pleura.imaging.segments import with_holes_filled
 from pleura.imaging.structures import Structure, structure_keyed
 from pleura.studies.folder import StudiesFolder, studies_folder_of
@@ -47,8 +46,8 @@ def fingerprints(label: Label) -> Mapping[Structure, str]:
     if label not in _fingerprints:
         canonical = Label(label.flat.canonical())
         found = {organ: fingerprint(canonical.mask(organ)) for organ in canonical.traced}
-        for own in label.traced_own:
-            found[own] = hashlib.sha256(pack_mask(label.flat.with_array(label.own[own]))).hexdigest()[:16]
+        for own, packed in label.packed_own.items():
+            found[own] = hashlib.sha256(packed).hexdigest()[:16]
         _fingerprints[label] = found
     return _fingerprints[label]
 
