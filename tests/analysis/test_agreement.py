@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pleura.analysis.agreement import Estimate, intraclass_correlation, limits_of_agreement
+from pleura.analysis.agreement import IntervalEstimate, intraclass_correlation, limits_of_agreement
 
 # Shrout and Fleiss, Psychological Bulletin 1979, Table 2: six targets, each rated by four judges.
 JUDGES = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
@@ -42,6 +42,6 @@ def test_the_iccs_interval_covers_the_truth():
 def test_readings_that_leave_nothing_to_estimate():
     assert intraclass_correlation([[1, 2], [3, 4]]) is None and limits_of_agreement([1, 3], [2, 4]) is None
     assert intraclass_correlation([[0.1, 0.3]] * 5) is None
-    assert intraclass_correlation([[0.1, 0.1], [0.7, 0.7], [0.3, 0.3]]) == Estimate(1, 1, 1)
+    assert intraclass_correlation([[0.1, 0.1], [0.7, 0.7], [0.3, 0.3]]) == IntervalEstimate(1, 1, 1)
     offset = intraclass_correlation([[1, 3], [2, 4], [3, 5]])
     assert offset.value == pytest.approx(1 / 3) and 0 <= offset.low < offset.value < offset.high < 1

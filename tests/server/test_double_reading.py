@@ -115,6 +115,12 @@ def test_no_route_shows_the_second_reader_the_first_label(lab):
     bob.put("/datastore/?image=mine", files={"file": ("a.nrrd", by_hand.read_bytes())}).raise_for_status()
     assert same(bob.label_in(bob.run("mine")), TRUTH)
     assert bob.get("/datastore/label?label=mine").status_code == 404
+    for client, seed in ((bob, 7), (ann, 5)):
+        write_volume(toy_image(seed), by_hand)
+        client.put(
+            "/datastore/?image=t2", files={"file": ("a.nrrd", by_hand.read_bytes())}
+        ).raise_for_status()
+    assert bob.get("/datastore/label/info?label=t2").status_code == 404
 
     assert bob.get("/pleura/readings/1").status_code == 403
     assert bob.get("/pleura/readings/1/phases/folder_ph1/first").status_code == 403
@@ -167,6 +173,8 @@ def test_a_reader_who_is_a_reviewer_is_blind_too(lab):
 
 
 def test_a_repeat_from_nothing_in_the_stock_plugin(lab, tmp_path):
+    add_structure(lab.studies, "heart")
+    heart = TRUTH.mask(Organ.LEFT_KIDNEY)
     ann = Annotator(lab.server.address, tmp_path, login=("ann", PASSWORD))
     assert ann.next_sample(image="folder_ph1") == "folder_ph1"
     ann.run()
@@ -180,12 +188,14 @@ def test_a_repeat_from_nothing_in_the_stock_plugin(lab, tmp_path):
     with pytest.raises(ErrorDialog, match="starts from nothing"):
         ann.run("segmentation")
     ann.paint("spleen", SECOND.mask(Organ.SPLEEN))
+    ann.paint("heart", heart)
     ann.submit()
     assert ann.next_sample() == "folder_ph2"
     ann.run()
     np.testing.assert_array_equal(ann.mask("spleen"), SECOND.mask(Organ.SPLEEN))
-    assert not ann.mask("liver").any()
-    assert lab.ann.label_in(lab.ann.post("/pleura/phases/folder_ph2/segment")).traced == (Organ.SPLEEN,)
+    np.testing.assert_array_equal(ann.mask("heart"), heart)
+    proposed = lab.ann.label_in(lab.ann.post("/pleura/phases/folder_ph2/segment"))
+    assert [structure.key for structure in proposed.traced] == ["spleen", "heart"]
 
     lab.rev.post(f"{reading}/finish").raise_for_status()
     with pytest.raises(ErrorDialog, match="is finished"):

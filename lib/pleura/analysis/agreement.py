@@ -14,7 +14,7 @@ _UPPER = 0.975
 
 
 @dataclass(frozen=True)
-class Estimate:
+class IntervalEstimate:
     """A value with its 95% confidence interval."""
 
     value: float
@@ -26,13 +26,13 @@ class Estimate:
 class LimitsOfAgreement:
     """Of the differences second minus first: their mean (`bias`), their SD, and the two limits."""
 
-    bias: Estimate
+    bias: IntervalEstimate
     sd: float
-    lower: Estimate
-    upper: Estimate
+    lower: IntervalEstimate
+    upper: IntervalEstimate
 
 
-def intraclass_correlation(ratings: ArrayLike) -> Estimate | None:
+def intraclass_correlation(ratings: ArrayLike) -> IntervalEstimate | None:
     """Shrout and Fleiss's ICC(2,1): two-way random effects, absolute agreement, a single reading.
 
     `ratings` has a row for each subject and a column for each reader. None if there are too few subjects,
@@ -49,7 +49,7 @@ def intraclass_correlation(ratings: ArrayLike) -> Estimate | None:
     if subjects <= rounding:
         return None
     if readers + error <= rounding:
-        return Estimate(1.0, 1.0, 1.0)
+        return IntervalEstimate(1.0, 1.0, 1.0)
     icc = (subjects - error) / (subjects + (k - 1) * error + k * (readers - error) / n)
     # Satterthwaite's degrees of freedom, for the mixture of the readers' and the error's mean squares.
     parts = k * icc * readers, (n * (1 + (k - 1) * icc) - k * icc) * error
@@ -58,7 +58,7 @@ def intraclass_correlation(ratings: ArrayLike) -> Estimate | None:
         n * (subjects - f * error) / (f * (k * readers + (k * n - k - n) * error) + n * subjects)
         for f in (min(stats.f.ppf(share, n - 1, freedom), 1e100) for share in (_UPPER, 1 - _UPPER))
     )
-    return Estimate(float(icc), float(low), float(high))
+    return IntervalEstimate(float(icc), float(low), float(high))
 
 
 def limits_of_agreement(first: ArrayLike, second: ArrayLike, sds: float = 1.96) -> LimitsOfAgreement | None:
@@ -72,8 +72,8 @@ def limits_of_agreement(first: ArrayLike, second: ArrayLike, sds: float = 1.96) 
     bias, sd = float(changes.mean()), float(changes.std(ddof=1))
     margin = float(stats.t.ppf(_UPPER, n - 1)) * sd / math.sqrt(n)
 
-    def around(value: float, reach: float) -> Estimate:
-        return Estimate(value, value - reach, value + reach)
+    def around(value: float, reach: float) -> IntervalEstimate:
+        return IntervalEstimate(value, value - reach, value + reach)
 
     lower, upper = (around(bias + side * sds * sd, math.sqrt(3) * margin) for side in (-1, 1))
     return LimitsOfAgreement(around(bias, margin), sd, lower, upper)

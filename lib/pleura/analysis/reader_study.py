@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from pleura.analysis.agreement import (
-    Estimate,
+    IntervalEstimate,
     LimitsOfAgreement,
     intraclass_correlation,
     limits_of_agreement,
@@ -68,7 +68,7 @@ class VolumeSummary:
         return fmean(map(fmean, self.values))
 
     @cached_property
-    def icc(self) -> Estimate | None:
+    def icc(self) -> IntervalEstimate | None:
         return intraclass_correlation(self.values)
 
     @cached_property

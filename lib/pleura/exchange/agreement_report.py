@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pleura.analysis.agreement import Estimate
+from pleura.analysis.agreement import IntervalEstimate
 from pleura.analysis.agreement_pages import StudyGroup, write_agreement_page
 from pleura.analysis.reader_study import (
     OVERLAP_MEASURES,
@@ -165,7 +165,7 @@ def _volume_rows(groups: Sequence[StudyGroup]) -> Iterator[dict[str, Any]]:
                 "subjects": len(summary.values),
                 "mean_ml": summary.mean_ml,
             }
-            estimates: list[Estimate | None] = [summary.icc]
+            estimates: list[IntervalEstimate | None] = [summary.icc]
             if limits := summary.limits:
                 row["sd_of_differences_ml"] = limits.sd
                 estimates += [limits.bias, limits.lower, limits.upper]

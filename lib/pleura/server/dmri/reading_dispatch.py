@@ -20,6 +20,7 @@ from pleura.server.dmri.reading_apps import ReadingApp, ReadingApps
 from pleura.server.dmri.reading_lists import ReaderLists, subject_router
 from pleura.server.http.callers import SCOPE_KEY, Identity
 from pleura.server.http.guard import split_ticket
+from pleura.studies.users import NAMELESS
 
 # Each is matched against "METHOD /path".
 _UPLOAD = r"PUT /datastore/(image)?"
@@ -63,7 +64,8 @@ class ReadingDispatch:
         elif _BY_QUERY.fullmatch(route):
             query = HTTPConnection(scope).query_params
             names = [split_ticket(name)[0] for key in ("image", "label") for name in query.getlist(key)]
-            subject_ids = apps.subjects_named(names, person)
+            # These routes know nobody's own aliases, only anyone's latest.
+            subject_ids = apps.subjects_named(names, NAMELESS if route.endswith("info") else person)
         elif _WITHOUT_LABELS.fullmatch(route) or not apps.hidden_from(caller):
             return self._main
         elif _LISTS.fullmatch(route):
