@@ -16,25 +16,20 @@ from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS
 from pleura.imaging.overlap import dice
-from pleura.imaging.structures import OwnStructure
 from pleura.imaging.volume import Volume
 from pleura.segmentation.segmenter import Segmenter
-from pleura.simulation.phantom import breathing_child
-from pleura.simulation.tissues import Tissue
+from pleura.simulation.phantom import HEART, breathing_child
 from pleura.studies.states import State
 from pleura.studies.store import Studies
 from pleura.studies.structures_file import add_structure
 from pleura.training.retrain import retrain
 from pleura.training.versions import ModelVersions
 
-HEART = OwnStructure("heart")
 TRACED_SEEDS, SCORED_SEEDS = range(301, 306), range(311, 317)
 
 
 def child(seed: int) -> tuple[Volume, Label]:
-    return breathing_child(
-        seed, depths_mm=[seed % 3 * 5], curved_spine=seed % 2 == 0, own={HEART: Tissue.HEART}
-    )[0]
+    return breathing_child(seed, depths_mm=[seed % 3 * 5], curved_spine=seed % 2 == 0, with_heart=True)[0]
 
 
 def main(minutes: float, folder: Path) -> None:

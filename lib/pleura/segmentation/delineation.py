@@ -71,17 +71,22 @@ def run_abcnet(
 
 
 def delineate(
-    look: Callable[[Box], tuple[Crop, torch.Tensor]], box: Box, grid: Grid, *, recentre: bool
+    look: Callable[[Box], tuple[Crop, torch.Tensor]],
+    box: Box,
+    grid: Grid,
+    *,
+    recentre: bool,
+    hollow: bool = False,
 ) -> Outline | None:
     """Outline an organ from `look`, which gives the logits around a box. None if nothing is there.
 
     A box whose crop cuts the organ grows until it does not. With `recentre`, a box that fits the outline
-    badly is replaced by the outline's own.
+    badly is replaced by the outline's own. Holes are filled unless it may be `hollow`.
     """
     passes = RECENTRING_PASSES if recentre else 1
     while True:
         crop, logits = look(box)
-        values = without_strays(logits.masked_fill(~crop.in_view(grid), 0).numpy())
+        values = without_strays(logits.masked_fill(~crop.in_view(grid), 0).numpy(), hollow=hollow)
         if (cells := Box.around(values > 0)) is None:
             return None
         found = crop.to_scan(cells).clipped(grid.shape)
@@ -111,11 +116,12 @@ def largest_part(mask: np.ndarray, keep_from: float = 1.0) -> np.ndarray:
     return (sizes >= keep_from * sizes.max())[parts]
 
 
-def without_strays(logits: np.ndarray) -> np.ndarray:
-    """With small separate blobs turned outside, and enclosed holes, such as vessels, turned inside."""
+def without_strays(logits: np.ndarray, *, hollow: bool = False) -> np.ndarray:
+    """With small separate blobs turned outside and, unless `hollow`, holes such as vessels turned inside."""
     kept = largest_part(logits > 0, SMALLEST_PART)
-    gaps, _ = ndimage.label(np.pad(~kept, 1, constant_values=True))
-    return np.where(gaps[1:-1, 1:-1, 1:-1] == 1, -np.abs(logits), np.abs(logits))
+    if not hollow:
+        kept = ndimage.label(np.pad(~kept, 1, constant_values=True))[0][1:-1, 1:-1, 1:-1] != 1
+    return np.where(kept, np.abs(logits), -np.abs(logits))
 
 
 def soft_dice(logits: torch.Tensor) -> float:

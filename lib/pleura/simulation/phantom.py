@@ -3,9 +3,10 @@
 Their texture is fixed to the body, so that it moves with the breath. No model is trained on them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from torch.nn import functional
@@ -26,6 +27,7 @@ from pleura.simulation.tissues import LABEL_OF_TISSUE, LUNG_TISSUES, Tissue
 
 # Seed, phases and whether the spine is curved.
 DEMO_CHILDREN = {"child_a": (1, 6, False), "child_b": (2, 5, False), "child_c_scoliosis": (3, 8, True)}
+HEART = OwnStructure("heart")
 NOISE = 0.02
 SIGNAL_SCALE = 1000
 LATTICE = (32, 28, 36)
@@ -49,13 +51,13 @@ def breathing_child(
     curved_spine: bool = False,
     excursion_mm: float | None = None,
     depths_mm: Iterable[float] | None = None,
-    own: Mapping[OwnStructure, Tissue] | None = None,
+    with_heart: bool = False,
 ) -> list[tuple[Volume, Label]]:
     """One breathing cycle from end-expiration, as bSSFP images with their true labels.
 
     The axes run as in a scanner's sagittal stack: to the back, to the feet, and through the slices.
     `depths_mm`, the diaphragm's descent in each image, replaces `phases` and `excursion_mm`.
-    `own` adds structures to the labels, each made of one tissue.
+    `with_heart` adds `HEART` to the labels, as a structure of a lab's own.
     """
     rng = np.random.default_rng(seed)
     body = build_body(rng, voxel_mm=max(2.5, 1.5 * spacing[0]))
@@ -82,9 +84,18 @@ def breathing_child(
         tissues = _sampled(body.tissues, stack.thickened(points), "nearest").byte().numpy()
         image = (SIGNAL_SCALE * np.abs(signal + complex_noise(rng, signal.shape, NOISE))).astype(np.int16)
         flat = trimmed_to_skin_levels(Volume(LABEL_OF_TISSUE[tissues], stack.grid.affine))
-        label = Label(flat, own={structure: tissues == tissue for structure, tissue in (own or {}).items()})
+        label = Label(flat, own={HEART: _with_chambers(tissues == Tissue.HEART)} if with_heart else {})
         cycle.append((Volume(image, stack.grid.affine).on(grid), label.on(grid)))
     return cycle
+
+
+def _with_chambers(myocardium: np.ndarray) -> np.ndarray:
+    """Its convex hull in each sagittal slice, since the great vessels leave gaps in the wall."""
+    planes = myocardium.astype(np.uint8)
+    for plane in planes:
+        if plane.any():
+            cv2.fillConvexPoly(plane, cv2.convexHull(cv2.findNonZero(plane)), (1,))
+    return planes > 0
 
 
 def _painted(rng: np.random.Generator, tissues: np.ndarray, signals: np.ndarray) -> np.ndarray:

@@ -23,7 +23,8 @@ from pleura.training.pool import CASES_KEPT
 from pleura.training.run import Run
 from pleura.training.samples import Sample, deformed, imperfect, sample_in
 
-RATE = 2e-3
+FIRST_RATE = 6e-3
+CONTINUED_RATE = 2e-3
 CROPS_PER_BATCH = 3
 # Ends a run that has no limit of time.
 MOST_STEPS = 5000
@@ -44,7 +45,12 @@ def learn_structure(
     cases = real_cases(rng, examples, model.standard_median)
     loss = StructureLoss(network, structure, place, segmenter, cases, rng)
     run.stage(
-        f"structure-{structure.key}", (0, 1), network, loss, optimisers_for(network, RATE), steps=MOST_STEPS
+        f"structure-{structure.key}",
+        (0, 1),
+        network,
+        loss,
+        optimisers_for(network, CONTINUED_RATE if known else FIRST_RATE),
+        steps=MOST_STEPS,
     )
     return LearntStructure(network, place)
 
@@ -76,7 +82,8 @@ class StructureLoss:
         self._recognise = lru_cache(CASES_KEPT)(segmenter.recognise)
 
     def __call__(self) -> torch.Tensor:
-        return batch_losses(self._network, [self._draw() for _ in range(CROPS_PER_BATCH)])[0].mean()
+        # The norms keep their statistics: those of a few crops of one object would undo what was learnt.
+        return batch_losses(self._network.eval(), [self._draw() for _ in range(CROPS_PER_BATCH)])[0].mean()
 
     def _draw(self) -> Sample:
         case = self._next_case()
