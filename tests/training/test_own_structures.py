@@ -94,4 +94,6 @@ def test_only_the_part_that_passes_validation_is_served(
 def test_a_sheet_alone_is_nothing_to_learn(tmp_path, phases):
     image, label = phases[0]
     with pytest.raises(PleuraError, match="Sheets are not learnt"):
-        retrain.retrain(traced(tmp_path, image, label.with_masks({LEFT_HEMIDIAPHRAGM: label.mask(HEART)})))
+        retrain.retrain(
+            traced(tmp_path, image, label.with_masks({LEFT_HEMIDIAPHRAGM: label.mask(HEART)})), minutes=0.01
+        )

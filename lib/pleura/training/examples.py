@@ -39,7 +39,9 @@ class Example:
         """This version of the label, whatever is saved later, with only the organs in `states`."""
         read = partial(_read_version, studies, phase, stored.version.number, states)
         kept, marked = organs_in(stored.states, states), stored.label.marked
-        return cls(phase.id, read, kept - marked, kept & marked)
+        # Those of the label carry their definitions, and those of the states only their names.
+        traced = frozenset(structure for structure in stored.label.traced if structure in kept)
+        return cls(phase.id, read, traced, kept & marked)
 
     def only(self, structures: frozenset[Structure]) -> "Example":
         read = partial(_read_only, self, structures)

@@ -44,12 +44,13 @@ def learn_structure(
     place = _place(segmenter, structure, examples, run)
     cases = real_cases(rng, examples, model.standard_median)
     loss = StructureLoss(network, structure, place, segmenter, cases, rng)
+    rate = CONTINUED_RATE if known else FIRST_RATE
     run.stage(
         f"structure-{structure.key}",
         (0, 1),
         network,
         loss,
-        optimisers_for(network, CONTINUED_RATE if known else FIRST_RATE),
+        optimisers_for(network, rate),
         steps=MOST_STEPS,
     )
     return LearntStructure(network, place)
