@@ -57,7 +57,7 @@ class ToyModel:
                 label = seeds[seed].completed_with(label)
             yield index, Prediction(label, fresh.boxes, fresh.confidence)
 
-    def refine(self, segmenter, image, label, organ, inside, outside):
+    def refine(self, segmenter, image, label, organ, inside, outside, scope):
         """Takes the marks literally."""
         flat = label.flat.array.copy()
         flat[outside & (flat == organ)], flat[inside] = Organ.SKIN, organ

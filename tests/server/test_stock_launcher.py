@@ -134,7 +134,7 @@ def test_the_app_also_works_without_a_server(studies, monkeypatch):
 
     monkeypatch.setattr(Segmenter, "load", lambda folder: ToyModel())
     app = DmriApp("", str(studies), {})
-    assert list(app.info()["models"]) == ["propagation", "segmentation", "refine"]
+    assert list(app.info()["models"]) == ["propagation", "segmentation", "refine", "spread"]
     result = Path(app.infer({"model": "segmentation", "image": app.next_sample({})["id"]})["file"])
     assert same(read_label(result, TRUTH.grid), TRUTH)
     result.unlink()

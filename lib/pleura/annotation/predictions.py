@@ -25,9 +25,11 @@ from pleura.imaging.organs import Organ
 from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
 from pleura.motion.propagation import propagate
-from pleura.segmentation.clicks import refine
+from pleura.segmentation.clicks import Scope, lasso, refine
+from pleura.segmentation.corrections import Slices
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.segmenter import Segmenter, check_extent
+from pleura.segmentation.spread import Spread, spread
 from pleura.studies.seeds import find_seeds, read_seeds
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase, Subject
@@ -86,9 +88,23 @@ class Predictor:
         return self.compute(lambda: self.segmenter().segment(image, **options))
 
     def refine(
-        self, image: Volume, label: Label, organ: Structure, inside: np.ndarray, outside: np.ndarray
+        self,
+        image: Volume,
+        label: Label,
+        organ: Structure,
+        inside: np.ndarray,
+        outside: np.ndarray,
+        scope: Scope | None,
     ) -> Label:
-        return self.compute(lambda: refine(self.segmenter(), image, label, organ, inside, outside))
+        return self.compute(lambda: refine(self.segmenter(), image, label, organ, inside, outside, scope))
+
+    def lasso(
+        self, image: Volume, label: Label, organ: Structure, loop: np.ndarray, scope: Scope, *, add: bool
+    ) -> Label:
+        return self.compute(lambda: lasso(self.segmenter(), image, label, organ, loop, scope, add=add))
+
+    def spread(self, image: Volume, label: Label, organ: Structure, right: Slices) -> Spread:
+        return self.compute(lambda: spread(self.segmenter(), image, label, organ, right))
 
     def doubtful_point(self, image: Volume, label: Label, organ: Structure) -> np.ndarray:
         """In RAS: the place, on the sagittal slice, where ABCNet agrees least with the organ's mask."""

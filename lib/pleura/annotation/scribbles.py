@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.flattening import unflattened
 from pleura.imaging.label import Label
@@ -20,12 +21,31 @@ from pleura.imaging.segments import (
 )
 from pleura.imaging.structures import ONLY_ORGANS, StructureTable
 from pleura.imaging.volume import Grid
+from pleura.segmentation.corrections import Slices
+from pleura.segmentation.edges import slice_axis
 
 
 class Scribbled(NamedTuple):
     label: Label
     inside: np.ndarray
     outside: np.ndarray
+
+    def slices(self) -> Slices:
+        """The slices that the strokes lie on. A 3D brush's ball marks the scan's own at its middle."""
+        strokes = self.label.flat.with_array(self.inside | self.outside).canonical()
+        regions = ndimage.find_objects(ndimage.label(strokes.array)[0])
+        if not regions:
+            raise PleuraError("Put a scribble on each slice that is right first.")
+        own = slice_axis(strokes.grid)
+        sizes = np.array([[part.stop - part.start for part in region] for region in regions])
+        flat = (sizes == 1).sum(axis=0)
+        axis = own if flat[own] == flat.max() else int(flat.argmax())
+        marked = Slices.holding(strokes.array, axis)
+        if flat[axis]:
+            return marked
+        areas = np.moveaxis(strokes.array, axis, 0).sum(axis=(1, 2))
+        widest = {region[axis].start + int(areas[region[axis]].argmax()) for region in regions}
+        return Slices(axis, tuple(sorted(widest)))
 
 
 def split_scribbles(

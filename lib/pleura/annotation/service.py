@@ -25,6 +25,8 @@ from pleura.imaging.organs import INNER_ORGANS, Organ
 from pleura.imaging.structures import HEMIDIAPHRAGMS, Structure
 from pleura.imaging.volume import Volume
 from pleura.motion.box_seeding import tight_boxes
+from pleura.segmentation.clicks import Scope
+from pleura.segmentation.corrections import Slices
 from pleura.segmentation.hemidiaphragms import with_hemidiaphragms
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.folder import ConflictError, NotFoundError
@@ -212,15 +214,41 @@ class AnnotationService:
             raise ConflictError(f"{withheld} Press Run again for a new proposal.")
 
     def refine(
-        self, target: Target, label: Label, organ: Structure, inside: np.ndarray, outside: np.ndarray
+        self,
+        target: Target,
+        label: Label,
+        organ: Structure,
+        inside: np.ndarray,
+        outside: np.ndarray,
+        scope: Scope | None = None,
     ) -> Proposal:
         """The label with one organ changed near the marks, which makes that organ the person's.
 
         An organ that had no voxels is outlined by the model alone, and is a proposal.
         """
         with self.predictor.someone_waits:
-            refined = self.predictor.refine(target.image, label, organ, inside, outside)
+            refined = self.predictor.refine(target.image, label, organ, inside, outside, scope)
         return self._derived(target, label, refined, organ, is_proposed=organ not in label.traced)
+
+    def lasso(
+        self, target: Target, label: Label, organ: Structure, loop: np.ndarray, scope: Scope, *, add: bool
+    ) -> Proposal:
+        """The label with what a loop of RAS points encloses added to one structure, or removed from it."""
+        with self.predictor.someone_waits:
+            mended = self.predictor.lasso(target.image, label, organ, loop, scope, add=add)
+        return self._derived(target, label, mended, organ, is_proposed=False)
+
+    def spread(
+        self, target: Target, label: Label, organ: Structure, right: Slices
+    ) -> tuple[Proposal, np.ndarray | None]:
+        """One structure redrawn after its `right` slices, and a RAS point on the slice to do next.
+
+        One that nobody has changed since it was proposed stays a model's output.
+        """
+        with self.predictor.someone_waits:
+            result = self.predictor.spread(target.image, label, organ, right)
+        is_proposed = organ in self._model_output(target, label)
+        return self._derived(target, label, result.label, organ, is_proposed=is_proposed), result.next_slice
 
     def redo(self, target: Target, label: Label, organ: Structure, box: Box) -> Proposal:
         """One structure afresh: an organ from a box on the canonical grid. The others keep every voxel.

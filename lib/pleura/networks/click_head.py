@@ -2,16 +2,17 @@
 
 from torch import nn
 
-FEATURE_COUNT = 22
+FEATURE_COUNT = 38
+FORMER_FEATURE_COUNT = 22
 WIDTH = 64
 
 
 class ClickHead(nn.Sequential):
     """From (voxels, features) to the logit that each voxel belongs on the click's side of the outline."""
 
-    def __init__(self) -> None:
+    def __init__(self, feature_count: int = FEATURE_COUNT) -> None:
         super().__init__(
-            nn.Linear(FEATURE_COUNT, WIDTH),
+            nn.Linear(feature_count, WIDTH),
             nn.SiLU(),
             nn.Linear(WIDTH, WIDTH),
             nn.SiLU(),

@@ -1,4 +1,4 @@
-"""What is known of each voxel near a click: ABCNet's view of it, and how it compares with the clicked one."""
+"""What is known of each voxel near a click: the model's view, the outline's shape, and its looks."""
 
 from dataclasses import dataclass
 
@@ -7,88 +7,121 @@ import torch
 from scipy import ndimage
 
 from pleura.imaging.boxes import Box
-from pleura.imaging.organs import LUNGS, Organ
-from pleura.imaging.volume import Volume
-from pleura.networks.abcnet import ABCNet
-from pleura.segmentation.crops import Crop, guidance
-from pleura.segmentation.delineation import run_abcnet
-from pleura.segmentation.standardisation import SCALE
+from pleura.segmentation.corrections import lumps
+from pleura.segmentation.evidence import Evidence, FeatureMap
+from pleura.segmentation.shape_interpolation import signed_distances
 
-# No voxel further than this from a mark changes.
+# The click head judges no voxel further than this from a mark.
 REACH_MM = 50.0
-SMOOTHING_MM = 2.5
-FAR_OUTSIDE = -12.0
+# Across slices an error reaches less far than along them.
+ACROSS_SHARE = 0.8
+NEIGHBOUR_MM = 6.0
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The voxels of a region that marks could change, with a row of features for each."""
+    """The voxels of a region of a window that marks could change, with a row of features for each."""
 
     region: tuple[slice, ...]
     where: np.ndarray
     features: torch.Tensor
 
 
-def abcnet_views(
-    network: ABCNet, scan: Volume, organ: Organ, mask: np.ndarray, inside: np.ndarray, outside: np.ndarray
-) -> list[np.ndarray]:
-    """ABCNet's logits on the scan's grid: on its own, and guided by the mask and the marks."""
-    crop = Crop.around(Box.around(mask | inside) or Box.whole(mask.shape), scan.grid)
-    intensities, views = crop.intensities(scan), []
-    for guide in (None, guidance(crop.of(mask), crop.marks(inside), crop.marks(outside))):
-        region, logits = crop.back_on_scan(
-            run_abcnet(network, intensities, organ, guide)[0].numpy(), scan.grid
-        )
-        views.append(np.full(mask.shape, FAR_OUTSIDE, np.float32))
-        views[-1][region] = logits
-    return views
+def candidates(evidence: Evidence, mask: np.ndarray, marks: np.ndarray, *, adding: bool) -> Candidates:
+    """For marks inside the structure if `adding`, else outside it. There must be at least one.
 
-
-def candidates(
-    scan: Volume, organ: Organ, mask: np.ndarray, views: list[np.ndarray], marks: np.ndarray, *, adding: bool
-) -> Candidates:
-    """For marks inside the organ if `adding`, else outside it. There must be at least one."""
-    spacing, sign = scan.grid.spacing, 1 if adding else -1
+    `mask` and `marks` are in the evidence's window. Signs are such that more speaks for the mark's side.
+    """
+    window, sign = evidence.window, 1 if adding else -1
+    spacing, blurred = window.spacing, window.blurred
     marked = Box.around(marks)
     assert marked is not None
-    region = marked.enlarged(REACH_MM / spacing).slices
-    marks, done = marks[region], mask[region] == adding
+    region = marked.enlarged(np.floor(REACH_MM * np.array([ACROSS_SHARE, 1, 1]) / spacing)).slices
+    marks, mask, image = marks[region], mask[region], evidence.brightness[region]
+    done = mask == adding
     away, nearest = ndimage.distance_transform_edt(~marks, sampling=spacing, return_indices=True)
     where = ~done & (away <= REACH_MM)
     voxels, clicks = np.array(np.nonzero(where)), nearest[:, where]
-    depth = (
-        ndimage.distance_transform_edt(~done, sampling=spacing)
-        if done.any()
-        else np.full(done.shape, REACH_MM)
-    )
-    raw = 4 * np.sqrt(scan.array[region] / SCALE[1])
-    smooth = ndimage.gaussian_filter(raw, SMOOTHING_MM / spacing, truncate=2)
-    own = smooth[mask[region]]
-    typical = float(np.median(own)) if own.size else float(smooth[marks].mean())
-    alone, guided = (sign * view[region].clip(-12, 12) / 4 for view in views)
-
-    def here_and_there(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return values[where], values[tuple(clicks)]
-
     # An edge between the voxel and the click shows on the line that joins them.
-    line = [tuple(np.rint(clicks + part * (voxels - clicks)).astype(int)) for part in (0.25, 0.5, 0.75, 1)]
-    along = np.array([smooth[points] for points in line]) - smooth[tuple(clicks)]
-    thick = int(spacing.argmax())
-    columns = [
-        *here_and_there(alone),
-        *here_and_there(guided),
-        *here_and_there(np.log1p(depth) - 1.5),
-        *here_and_there(smooth - typical),
-        2 * np.subtract(*here_and_there(raw)),
-        2 * np.subtract(*here_and_there(smooth)),
-        2 * along.min(axis=0),
-        2 * along.max(axis=0),
-        np.min([alone[points] for points in line], axis=0),
-        np.mean([done[points] for points in line], axis=0),
-        away[where] / 20 - 1,
-        np.minimum(np.abs(voxels[thick] - clicks[thick]), 3) * (spacing[thick] / spacing.min() > 1.5),
-        raw[where] - typical,
-        *(sign, typical - 2, np.log(spacing[thick] / 4), organ in LUNGS, organ in (Organ.LIVER, Organ.SKIN)),
+    line = np.array(
+        [
+            np.ravel_multi_index(tuple(np.rint(clicks + part * (voxels - clicks)).astype(int)), mask.shape)
+            for part in (1, 0.75, 0.5, 0.25, 0)
+        ]
+    )
+
+    def ends(values: np.ndarray) -> np.ndarray:
+        """At each voxel, and at its click."""
+        return values.ravel()[line[[0, -1]]]
+
+    def neighbours(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        below, above = (window.beside(values, mm) for mm in (-NEIGHBOUR_MM, NEIGHBOUR_MM))
+        return np.minimum(below, above), np.maximum(below, above)
+
+    signed = signed_distances(done, spacing)
+    depth, depth_there = ends(-signed) + spacing[1:].min() / 2
+    steps = np.abs(voxels[0] - clicks[0])
+    along_mm = np.sqrt((away[where] ** 2 - (steps * spacing[0]) ** 2).clip(0))
+    shape = [
+        np.log1p(depth) - 1.5,
+        np.log1p(depth_there) - 1.5,
+        np.tanh((depth - depth_there) / 4),
+        np.log1p(along_mm / depth_there) - 1,
+        along_mm / 20 - 1,
+        steps * spacing[0] / 15,
+        steps == 0,
+        done.ravel()[line].mean(axis=0),
+        *(4 * ends(blurred(done, 4)) - 1),
+        *(4 * ends(blurred(done, 11)) - 1),
+        *(column for beside in neighbours(signed) for column in np.tanh(ends(beside) / 8)),
     ]
-    features = np.stack(np.broadcast_arrays(*columns), axis=1, dtype=np.float32, casting="unsafe")
-    return Candidates(region, where, torch.from_numpy(features))
+
+    fine, inside, outside = blurred(image, 1.8), sign * signed > 1.5, sign * signed < -1.5
+    typical, spread = (
+        (np.median(fine[inside]), fine[inside].std()) if inside.any() else (fine[marks].mean(), 0)
+    )
+    within = (blurred(image * inside, 8) + 0.01 * typical) / (blurred(inside, 8) + 0.01)
+    beyond = (blurred(image * outside, 5) + 0.01 * fine) / (blurred(outside, 5) + 0.01)
+    on_line = fine.ravel()[line] - fine.ravel()[line[-1]]
+    # Whether the click is brighter or darker than the structure does not matter, so only that way counts.
+    way = np.where(ends(fine - within)[1] < 0, -1, 1)
+    looks = [
+        *np.tanh(way * ends(fine - within) / (spread + 0.15)),
+        *np.tanh(2 * way * ends(fine - beyond)),
+        np.tanh(2 * way * ends(image - within)[0]),
+        *np.tanh(3 * np.array([way * on_line[0], (way * on_line).min(axis=0), (way * on_line).max(axis=0)])),
+    ]
+    corner = np.array([[part.start] for part in region])
+    for features in evidence.features or (None, None):
+        looks.append(
+            np.zeros(1) if features is None else _unlikeness(features, voxels + corner, clicks + corner)
+        )
+
+    model = [np.zeros(1)] * 10
+    if evidence.logits is not None and evidence.abcnet_logits is not None:
+        logits, alone = (
+            sign * np.tanh(view[region] / 7) * 2 for view in (evidence.logits, evidence.abcnet_logits)
+        )
+        pieces, pieces_there = ends(lumps(~done & (logits > 0), spacing))
+        model = [
+            *ends(logits),
+            *ends(alone),
+            *(ends(beside)[0] for beside in neighbours(logits)),
+            logits.ravel()[line].min(axis=0),
+            2.0 * ((pieces == pieces_there) & (pieces > 0)),
+            pieces_there > 0,
+            np.ones(1),
+        ]
+    columns = [*shape, *looks, *model, sign, np.log(spacing[0] / 5)]
+    rows = np.stack(np.broadcast_arrays(*columns), dtype=np.float32, casting="unsafe")
+    return Candidates(region, where, torch.from_numpy(rows).T)
+
+
+def _unlikeness(features: FeatureMap, voxels: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+    """How far each voxel's features are from its click's, against how much they vary among the voxels."""
+    numbers = np.ravel_multi_index(tuple(clicks), clicks.max(axis=1, initial=0) + 1)
+    _, some, which = np.unique(numbers, return_index=True, return_inverse=True)
+    here = features.at(voxels)
+    squares = (here - features.at(clicks[:, some])[which]).square().sum(dim=1)
+    variance = (here - here.mean(dim=0)).square().sum(dim=1).mean()
+    return (squares / (variance + 1e-6)).sqrt().numpy() - 1

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pleura.errors import PleuraError
-from pleura.files import write_json
+from pleura.files import shipped_model, write_json
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import OwnStructure
 from pleura.networks.abcnet import PAPER_SIZE, ABCNet, ABCNetSize
-from pleura.networks.click_head import ClickHead
+from pleura.networks.click_head import FORMER_FEATURE_COUNT, ClickHead
 from pleura.networks.confidence_head import ConfidenceHead
 from pleura.networks.dlr import DLR
 from pleura.networks.edge_net import EdgeNet
@@ -83,7 +84,7 @@ class Model:
             load_weights(DLR(), _weights(folder, "dlr")),
             load_weights(ABCNet(size), _weights(folder, "abcnet")),
         )
-        click_head = load_weights(ClickHead(), _weights(folder, "clicks"))
+        click_head = _click_head(folder)
         edges = None
         if settings["format"] > 1:
             edges = EdgeStage(
@@ -131,6 +132,15 @@ def _definition() -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(OwnStructure)
+
+
+def _click_head(folder: Path) -> ClickHead:
+    """A head that reads the features of Pleura 0.1 gives way to the shipped one, which suits any model."""
+    path = _weights(folder, "clicks")
+    with suppress(PleuraError):
+        return load_weights(ClickHead(), path)
+    load_weights(ClickHead(FORMER_FEATURE_COUNT), path)
+    return load_weights(ClickHead(), _weights(shipped_model("dmri"), "clicks"))
 
 
 def _weights(folder: Path, name: str) -> Path:

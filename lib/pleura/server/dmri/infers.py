@@ -12,7 +12,7 @@ from typing import Any, Literal
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
 from pleura.annotation.predictions import DEFAULT_METHOD
-from pleura.annotation.scribbles import split_scribbles
+from pleura.annotation.scribbles import Scribbled, split_scribbles
 from pleura.annotation.service import AnnotationService, Proposal, Target
 from pleura.errors import PleuraError
 from pleura.imaging.flattening import flattened, listing_order, unflattened
@@ -114,31 +114,51 @@ class SegmentationTask(AutomaticTask):
         return self._annotation.segment(target, person)
 
 
-class RefineTask(ProposalTask):
-    def __init__(self, annotation: AnnotationService) -> None:
-        description = "Corrects the selected organ near strokes inside and outside it."
-        super().__init__(annotation, InferType.SCRIBBLES, description)
+class ScribblesTask(ProposalTask):
+    """A model that is sent the label on screen with strokes in it, and returns the selected structure."""
+
+    @abstractmethod
+    def correct(self, target: Target, scribbled: Scribbled, structure: Structure) -> Proposal: ...
 
     def __call__(self, request: Request) -> tuple[str, dict[str, Any]]:
         options, target = parsed(InferParams, request), self._target(request)
         # A script names the file as MONAI Label does; a client cannot.
         file = request.get("label_file") or ("caller" not in request and request.get("label"))
         if not file or options.selected_label_name is None or not options.label_info:
-            raise PleuraError("refine needs a label with scribbles, its label_info and selected_label_name.")
+            raise PleuraError(
+                "This model needs a label with scribbles, its label_info and selected_label_name."
+            )
         structures, grid = self._annotation.studies.structures, target.image.grid
         organ = structures[options.selected_label_name]
         names = {value: segment.name for value, segment in enumerate(options.label_info, 1)}
         unflatten: Unflatten = unflattened
         if target.phase:
             unflatten = partial(self._annotation.submissions.unflattened, target.phase, request["client_id"])
-        label, inside, outside = split_scribbles(
-            read_segments(Path(file), grid, names), grid, structures, unflatten
-        )
-        proposal = self._annotation.refine(target, label, organ, inside, outside)
+        scribbled = split_scribbles(read_segments(Path(file), grid, names), grid, structures, unflatten)
+        proposal = self.correct(target, scribbled, organ)
         if options.result_extension != ".seg.nrrd":
             # The plugin takes back the selected organ alone.
             proposal = replace(proposal, label=Label(proposal.label.flat, own=proposal.label.own))
         return _result(proposal, (organ,), options.result_extension)
+
+
+class RefineTask(ScribblesTask):
+    def __init__(self, annotation: AnnotationService) -> None:
+        description = "Corrects the selected organ near strokes inside and outside it."
+        super().__init__(annotation, InferType.SCRIBBLES, description)
+
+    def correct(self, target: Target, scribbled: Scribbled, structure: Structure) -> Proposal:
+        label, inside, outside = scribbled
+        return self._annotation.refine(target, label, structure, inside, outside)
+
+
+class SpreadTask(ScribblesTask):
+    def __init__(self, annotation: AnnotationService) -> None:
+        description = "Put a dab on each slice where the selected organ is right; its other slices follow."
+        super().__init__(annotation, InferType.SCRIBBLES, description)
+
+    def correct(self, target: Target, scribbled: Scribbled, structure: Structure) -> Proposal:
+        return self._annotation.spread(target, scribbled.label, structure, scribbled.slices())[0]
 
 
 def _result(proposal: Proposal, organs: Sequence[Structure], extension: str) -> tuple[str, dict[str, Any]]:

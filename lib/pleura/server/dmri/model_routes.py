@@ -1,8 +1,7 @@
-"""Our own routes for the model: segment, redo an organ, clicks, doubt, and propagation jobs. None saves."""
+"""Our own routes for the model: segment, redo an organ, doubt, and propagation jobs. None saves."""
 
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import Field, FiniteFloat
 
@@ -12,7 +11,6 @@ from pleura.annotation.predictions import DEFAULT_METHOD
 from pleura.annotation.service import AnnotationService, Target
 from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
-from pleura.imaging.volume import Grid
 from pleura.motion.propagation import check_method
 from pleura.server.dmri.messages import ClientParams, LabelFormat, proposal_reply, uploaded_label
 from pleura.server.http.callers import Caller
@@ -32,11 +30,6 @@ class RedoParams(OrganParams):
     box: list[Point] = Field(min_length=2, max_length=8)
 
 
-class ClickParams(OrganParams):
-    inside: list[Point] = Field(default_factory=list)
-    outside: list[Point] = Field(default_factory=list)
-
-
 class PropagateParams(ClientParams):
     method: str = DEFAULT_METHOD
     seeds: list[str] = Field(default_factory=list)
@@ -48,7 +41,7 @@ class ModelRoutes:
         self._annotation, self._catalogue, self._jobs = annotation, annotation.catalogue, annotation.jobs
         self._studies = annotation.studies
         self.router = router = APIRouter(prefix="/pleura")
-        for action in (self.segment, self.redo, self.clicks, self.doubt):
+        for action in (self.segment, self.redo, self.doubt):
             router.post(f"/phases/{{phase_id}}/{action.__name__}", dependencies=[MODEL_TURN])(action)
         router.post("/subjects/{subject_id}/propagate", dependencies=[MODEL_TURN])(self.propagate)
         router.get("/jobs/{job_id}")(self.job)
@@ -81,17 +74,6 @@ class ModelRoutes:
             ),
             format,
         )
-
-    def clicks(
-        self, phase_id: str, label: UploadFile, params: Json, format: LabelFormat = "seg.nrrd"
-    ) -> Response:
-        phase, options = self._catalogue.phase(phase_id), parsed(ClickParams, params)
-        inside, outside = (_marked(points, phase.grid) for points in (options.inside, options.outside))
-        drawn = uploaded_label(label, phase.grid, options, self._studies.structures).label
-        refined = self._annotation.refine(
-            self._target(phase_id), drawn, self._studies.structures[options.organ], inside, outside
-        )
-        return proposal_reply(refined, format)
 
     def doubt(self, phase_id: str, label: UploadFile, params: Json) -> dict[str, Any]:
         phase, options = self._catalogue.phase(phase_id), parsed(OrganParams, params)
@@ -149,12 +131,3 @@ def _describe(job: CycleJob) -> dict[str, Any]:
         "ready": list(job.results),
         "total": len(job.phases),
     }
-
-
-def _marked(points: list[Point], grid: Grid) -> np.ndarray:
-    marks = np.zeros(grid.shape, bool)
-    indices = grid.to_index(np.reshape(points, (-1, 3))).round()
-    if ((indices < 0) | (indices >= grid.shape)).any():
-        raise PleuraError("A click lies outside the image.")
-    marks[tuple(indices.astype(int).T)] = True
-    return marks

@@ -3,9 +3,10 @@
 from fastapi import APIRouter
 
 from pleura.annotation.service import AnnotationService
+from pleura.server.dmri.correction_routes import CorrectionRoutes
 from pleura.server.dmri.datastore import StudiesDatastore
 from pleura.server.dmri.datastore_routes import DatastoreRoutes
-from pleura.server.dmri.infers import PropagationTask, ProposalTask, RefineTask, SegmentationTask
+from pleura.server.dmri.infers import PropagationTask, ProposalTask, RefineTask, SegmentationTask, SpreadTask
 from pleura.server.dmri.model_routes import ModelRoutes
 from pleura.server.dmri.subject_routes import SubjectRoutes
 
@@ -16,6 +17,7 @@ def built_in_tasks(annotation: AnnotationService) -> dict[str, ProposalTask]:
         "propagation": PropagationTask(annotation),
         "segmentation": SegmentationTask(annotation),
         "refine": RefineTask(annotation),
+        "spread": SpreadTask(annotation),
     }
 
 
@@ -24,4 +26,5 @@ def label_routers(datastore: StudiesDatastore, annotation: AnnotationService) ->
         DatastoreRoutes(datastore, annotation).router,
         SubjectRoutes(annotation).router,
         ModelRoutes(annotation).router,
+        CorrectionRoutes(annotation).router,
     ]
