@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 from analytic import Trunk, sagittal_grid
 from pleura.errors import PleuraError
@@ -285,3 +286,17 @@ def test_a_body_that_has_shifted_is_flagged(segmenter, child):
     slid = image.with_array(np.roll(image.array, 2, axis=1))
     [(_, found)] = propagate(segmenter, [image, slid], {0: seed}, wanted=[1])
     assert found.flags == dict.fromkeys(LUNGS, (SHIFTED,))
+
+
+def test_the_rim_of_a_lungs_base_descends_with_the_base_though_the_motion_lags_there():
+    label = truth(2).on(GRID.canonical())
+    lung = label.mask(Organ.RIGHT_LUNG)
+    columns = torch.from_numpy(ndimage.distance_transform_edt(lung.any(axis=2), label.grid.spacing[:2]))
+    vectors = torch.zeros(3, *label.grid.shape)
+    vectors[2] = 16 * (columns / 8).clamp(max=1)[..., None]
+    lagging = Displacement(label.grid, label.grid, vectors)
+    rise = tissue.with_open_recesses(lagging, [Surface.of(lung, label.grid)]).vectors[2].numpy()
+    base, upper = lung & ~np.roll(lung, 1, axis=2), lung & np.roll(lung, 15, axis=2)
+    assert vectors[2][base].min() < 8
+    assert rise[base].min() == 16
+    assert np.array_equal(rise[upper], vectors[2][upper])

@@ -134,3 +134,12 @@ def test_an_image_wider_than_any_scanner_is_refused_before_it_is_registered():
     image = Volume(np.ones((8, 8, 8), np.float32), np.diag([250, 250, 6, 1.0]))
     with pytest.raises(PleuraError, match="2000 mm wide"):
         Cycle([image, image]).motion(0, 1)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_part_that_moves_16_mm_sideways_is_found(side):
+    still = texture((24, 60, 60), (4, 2, 2))
+    moved = still.array.copy()
+    moved[:, 15:45, 15:45] = np.roll(moved[:, 15:45, 15:45], -4 * side, axis=0)
+    found = shifts(still.with_array(moved), still, np.array([[46.0, 60, 60], [46, 10, 10]]))
+    assert np.allclose(found, [[16 * side, 0, 0], [0, 0, 0]], atol=1)

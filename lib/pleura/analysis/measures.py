@@ -37,6 +37,8 @@ LUNG_BASE, TRACED_SHEET = "lung base", "hemidiaphragm"
 
 # Ours: the chest wall tells inspiration if it accounts for this share of what the lungs gain and lose.
 _CLEAR_WALL_SHARE = 0.04
+# Ours: a breath alone seems to move the spine by a few tenths of a millimetre, so such shifts fade out.
+_FADING_SHIFT_MM = (0.4, 0.8)
 
 Figures = dict[tuple[str, str], Quantity]
 Places = Mapping[str, tuple[Quantity, Quantity | None]]
@@ -230,7 +232,8 @@ class _Breath:
 
     def _find_shift(self, pair: Ends) -> np.ndarray:
         images = [self._images[phase] for phase in pair] if self._images else None
-        return body_shift_mm([self._labels[phase] for phase in pair], images)
+        shift = body_shift_mm([self._labels[phase] for phase in pair], images)
+        return shift * np.interp(np.abs(shift), _FADING_SHIFT_MM, [0, 1])
 
     def _find_lung_motion(self, lung: Organ, ends: Ends) -> LungMotion:
         expired, inspired = (self._labels[p].flat.with_array(self._labels[p].mask(lung)) for p in ends)

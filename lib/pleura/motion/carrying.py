@@ -108,14 +108,17 @@ class Carrying:
         lungs = [lung for lung in LUNGS if lung in pulled]
         emptied = [lung for lung in lungs if pulled[lung].volume_ml < EMPTIED_TO * traced[lung].volume_ml]
         back = self._cycle.motion(seed, phase) if emptied else self._cycle.rough_motion(seed, phase)
-        ratios = tissue.volume_ratios(back, motion.grid) if emptied else None
+        emptying = tissue.with_open_recesses(back, [traced[lung] for lung in emptied])
+        filling = tissue.with_open_recesses(motion, [pulled[lung] for lung in lungs if lung not in emptied])
+        ratios = tissue.volume_ratios(emptying, motion.grid) if emptied else None
         moved, lung_ml = dict(pulled), dict[Structure, float]()
         for organ, carried in pulled.items():
             if ratios is not None and organ in emptied:
-                moved[organ] = carried.redrawn_from(traced[organ], back)
-                lung_ml[organ] = tissue.emptied_ml(traced[organ], ratios, back)
+                moved[organ] = carried.redrawn_from(traced[organ], emptying)
+                lung_ml[organ] = tissue.emptied_ml(traced[organ], ratios, emptying)
             elif organ in LUNGS:
-                lung_ml[organ] = tissue.filled_ml(traced[organ], carried, motion)
+                moved[organ] = traced[organ].carried(filling) or carried
+                lung_ml[organ] = tissue.filled_ml(traced[organ], moved[organ], filling)
             elif organ is not Organ.SKIN:
                 moved[organ] = tissue.held_solid(carried, traced[organ], motion)
         return _Side(tracing, outputs, motion, back, pulled, moved, lung_ml)

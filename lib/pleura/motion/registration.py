@@ -40,6 +40,9 @@ NOISE_FLOOR = 0.02
 # Contrast alone cannot tell a dark lung from a smooth liver, so some plain brightness is kept.
 BRIGHTNESS_WEIGHT = 2.0
 BRIGHTEST = 2.0
+# Slices this many voxels apart are blurred into each other, by that sigma in slices. A vessel that lies in
+# one slice has no slope across the slices, and would send that slice sideways.
+THICK_SLICE, SLICE_BLUR = 1.75, 0.46
 
 # The search's reach, to the right, front and head.
 REACH_MM = np.array([18.0, 20.0, 45.0])
@@ -70,7 +73,11 @@ class Pyramid:
             grid, blur_mm = coarser, voxel_mm / 2
             window_mm = max(voxel_mm, grid.spacing.min())
             self.brightness[voxel_mm] = values
-            self.contrast[voxel_mm] = detail(values, window_mm / grid.spacing) + BRIGHTNESS_WEIGHT * values
+            contrast = detail(values, window_mm / grid.spacing) + BRIGHTNESS_WEIGHT * values
+            thick = grid.spacing > THICK_SLICE * grid.spacing.min()
+            self.contrast[voxel_mm] = (
+                lattice.smoothed(contrast, SLICE_BLUR * thick) if thick.any() else contrast
+            )
 
 
 def detail(values: Tensor, window: np.ndarray) -> Tensor:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from pleura.imaging.volume import Grid
 from pleura.motion import lattice
@@ -20,13 +22,15 @@ FEWEST_NODES = 30
 LUNG_SMOOTHING_MM = 0.7
 # A lung's outline is not moved by more pixels than this to fit its volume.
 LEVEL_REACH = 0.6
+# The rim of a lung's base: its width, and the heights above the base between which it fades out.
+RIM_MM = 8.5
+RIM_HEIGHTS_MM = (7.0, 15.0)
 
 
 def held_solid(carried: Surface, origin: Surface, motion: Displacement) -> Surface:
     """A kidney, liver or spleen moves as a whole. Without this its edge lingers on the wall it slides by."""
     points = lattice.world_points(motion.nodes)
-    unit_points = lattice.transformed(points, lattice.world_to_unit(carried.window))
-    inside = lattice.sampled(torch.from_numpy(carried.depth)[None], unit_points)[0] > 1
+    inside = _depth_at(carried, points) > 1
     if inside.sum() < FEWEST_NODES:
         return carried
     points -= points[:, inside].mean(dim=1).view(3, 1, 1, 1)
@@ -38,6 +42,36 @@ def held_solid(carried: Surface, origin: Surface, motion: Displacement) -> Surfa
     bending /= lattice.smoothed(inside.float(), reach) + 0.01
     solid = origin.pulled(replace(motion, vectors=affine + bending), carried.box.slices)
     return replace(carried, depth=carried.depth + SOLID_SHARE * (solid - carried.depth))
+
+
+def with_open_recesses(motion: Displacement, lungs: Iterable[Surface]) -> Displacement:
+    """The rim of each lung's base descends as the base beside it does. The lungs are on the motion's grid.
+
+    Registration blurs the slide along the chest wall over a few millimetres, which holds the rim back.
+    """
+    vectors, spacing, points = (
+        motion.vectors.clone(),
+        motion.nodes.spacing,
+        lattice.world_points(motion.nodes),
+    )
+    rise = vectors[2].numpy()
+    for lung in lungs:
+        inside = (_depth_at(lung, points) > 0).numpy()
+        columns = inside.any(axis=2)
+        inner = ndimage.distance_transform_edt(columns, spacing[:2]) > RIM_MM
+        if not inner.any():
+            continue
+        distance, nearest = ndimage.distance_transform_edt(~inner, spacing[:2], return_indices=True)
+        rim = columns & ~inner & (distance < 2 * RIM_MM)
+        beside = tuple(nearest[:, rim])
+        height_mm = (np.arange(inside.shape[2]) - inside[beside].argmax(axis=1)[:, None]) * spacing[2]
+        rise[rim] += np.interp(height_mm, RIM_HEIGHTS_MM, [1, 0]) * (rise[beside] - rise[rim])
+    return replace(motion, vectors=vectors)
+
+
+def _depth_at(surface: Surface, points: torch.Tensor) -> torch.Tensor:
+    unit_points = lattice.transformed(points, lattice.world_to_unit(surface.window))
+    return lattice.sampled(torch.from_numpy(surface.depth)[None], unit_points)[0]
 
 
 def filled_ml(origin: Surface, carried: Surface, motion: Displacement) -> float:
