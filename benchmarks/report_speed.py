@@ -1,10 +1,12 @@
 """Time `pleura report` on a cohort with two labelled visits a child, and again after one label changes.
 
-    python benchmarks/report_speed.py FOLDER [CHILDREN]
+    python benchmarks/report_speed.py FOLDER [CHILDREN] [--small]
 
 Every visit has six phases of 320x320x35. FOLDER must not exist; it needs about 80 MB a child.
+With --small it has two tiny phases, which leaves the work that grows with the size of the cohort.
 """
 
+import argparse
 import resource
 import subprocess
 import sys
@@ -24,16 +26,16 @@ from analytic import Trunk, sagittal_grid
 DEPTHS = (0, 0.25, 0.75, 1, 0.75, 0.25)
 
 
-def write_cohort(folder: Path, children: int, grid: Grid) -> None:
+def write_cohort(folder: Path, children: int, grid: Grid, depths: tuple[float, ...]) -> None:
     rng = np.random.default_rng(0)
     for visit, depth_mm in (("pre", 8), ("post", 13)):
-        trunks = {share: Trunk(depth_mm * share, depth_mm * share / 5) for share in DEPTHS}
+        trunks = {share: Trunk(depth_mm * share, depth_mm * share / 5) for share in depths}
         phases = {share: (trunk.image(grid, rng), trunk.label(grid)) for share, trunk in trunks.items()}
         for child in range(children):
-            write_phases([phases[share][0] for share in DEPTHS], folder / f"c{child}" / f"{visit}.nii.gz")
+            write_phases([phases[share][0] for share in depths], folder / f"c{child}" / f"{visit}.nii.gz")
         studies = Studies(folder)
         for child in range(children):
-            for phase, share in zip(studies.subject(f"c{child}_{visit}").phases, DEPTHS, strict=True):
+            for phase, share in zip(studies.subject(f"c{child}_{visit}").phases, depths, strict=True):
                 studies.save_label(phase, phases[share][1], State.EDITED, author="benchmark")
 
 
@@ -46,14 +48,20 @@ def timed_report(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    folder, children = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 200
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("children", type=int, nargs="?", default=200)
+    parser.add_argument("--small", action="store_true")
+    options = parser.parse_args()
+    folder, children = options.folder, options.children
     grid = Grid((320, 320, 35), sagittal_grid(1, 250 / 35, (0, 70, 0)).affine)
+    grid, depths = (sagittal_grid(8, 16), (0.0, 1.0)) if options.small else (grid, DEPTHS)
     folder.mkdir()
-    write_cohort(folder / "studies", children, grid)
+    write_cohort(folder / "studies", children, grid, depths)
     print(f"First report of {2 * children} visits:", timed_report(folder))
     print("With nothing changed:", timed_report(folder))
     studies = Studies(folder / "studies")
     studies.save_label(
-        studies.phase("c0_pre_ph03"), Trunk(9, 2).label(grid), State.EDITED, author="benchmark"
+        studies.phase("c0_pre_ph01"), Trunk(9, 2).label(grid), State.EDITED, author="benchmark"
     )
     print("After one label changed:", timed_report(folder))

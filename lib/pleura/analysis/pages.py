@@ -24,8 +24,12 @@ _PAGES = jinja2.Environment(
 _PAGES.globals["rounded"] = rounded
 
 
+def filled(template: str, **values: object) -> str:
+    return _PAGES.get_template(template).render(**values)
+
+
 def render(template: str, path: Path, **values: object) -> None:
-    page = _PAGES.get_template(template).render(**values)
+    page = filled(template, **values)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8")
 

@@ -98,9 +98,11 @@ class SubjectReport:
         derivations = {
             key: made._replace(flags=made.flags | doubt) for key, made in cycle.derivations.items()
         }
-        images = [studies.image(phase) for phase in subject.phases]
+        # Turned once here, since every step below works on the canonical grid.
+        images = [studies.image(phase).canonical() for phase in subject.phases]
+        phases = [one._replace(label=one.label.on(one.label.grid.canonical())) for one in cycle.phases]
         measures = measure(
-            cycle.phases,
+            phases,
             images=images,
             derivations=derivations,
             timing=self._timing(),
@@ -111,7 +113,7 @@ class SubjectReport:
         with ResultFolder(self.folder).writing(
             source_of(*subject.phases, checksum=studies.checksum), self._page
         ):
-            pairs = [(image, label) for image, (label, _) in zip(images, cycle.phases, strict=True)]
+            pairs = [(image, label) for image, (label, _) in zip(images, phases, strict=True)]
             write_page(self._page, subject.id, measures, pairs)
         files = [self._page, *self._write_masks(cycle)]
         record = SubjectRecord(

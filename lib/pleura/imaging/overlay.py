@@ -39,10 +39,10 @@ def _panel(image: Volume, label: Label, axis: int, index: int, white: float) -> 
 
 def overlay_picture(image: Volume, label: Label, planes_of: Label | None = None) -> np.ndarray:
     """Three sagittal slices and a coronal one as RGB, through the organs of `planes_of` or of `label`."""
-    image = image.canonical()
+    image = image.on(image.grid.canonical())
     label = label.on(image.grid)
     box = Box.around((planes_of or label).on(image.grid).flat.array > 1) or Box.whole(image.grid.shape)
-    white = float(np.nanpercentile(image.array, 99.7)) or 1.0
+    white = float(np.nanpercentile(image.array[:, ::4, ::4], 99.7)) or 1.0
     panels = [
         _panel(image, label, axis, int(box.lower[axis] + part * box.size[axis]), white)
         for axis, part in ((0, 0.76), (0, 0.5), (0, 0.22), (1, 0.28))

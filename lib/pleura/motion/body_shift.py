@@ -76,7 +76,7 @@ def _apex(label: Label, lung: Organ) -> np.ndarray | None:
 def _around_spine(label: Label, lungs: Sequence[Organ]) -> np.ndarray:
     """RAS points between the backs of the lungs."""
     grid, flat = label.grid, label.flat.array
-    boxes = {lung: box for lung in lungs if (box := Box.around(flat == lung))}
+    boxes = {lung: box for lung in lungs if (box := Box.around(flat == lung.value))}
     medial = [box.lower[0] if lung is Organ.RIGHT_LUNG else box.upper[0] for lung, box in boxes.items()]
     back, bottom = np.min([box.lower for box in boxes.values()], axis=0)[1:]
     top = max(box.upper[2] for box in boxes.values())
@@ -90,11 +90,13 @@ def _around_spine(label: Label, lungs: Sequence[Organ]) -> np.ndarray:
 
 def _is_clear(points: np.ndarray, label: Label) -> np.ndarray:
     """Whether each RAS point keeps its distance from the organs, which move with the breath."""
-    indices, last = label.grid.to_index(points), np.array(label.grid.shape) - 1
-    clear = np.ones(len(points), bool)
-    for offset in itertools.product((-_CLEAR_OF_ORGANS_MM, 0, _CLEAR_OF_ORGANS_MM), repeat=3):
-        voxels = (indices + offset / label.grid.spacing).round().clip(0, last).astype(int)
-        clear &= label.flat.array[tuple(voxels.T)] <= Organ.SKIN
+    grid, clear = label.grid, np.ones(len(points), bool)
+    offsets = np.outer(_CLEAR_OF_ORGANS_MM / grid.spacing, [-1, 0, 1])
+    around = (grid.to_index(points).T[:, None] + offsets[..., None]).round().astype(int)
+    for voxels in itertools.product(
+        *(axis.clip(0, size - 1) for axis, size in zip(around, grid.shape, strict=True))
+    ):
+        clear &= label.flat.array[voxels] <= Organ.SKIN.value
     return clear
 
 
