@@ -11,7 +11,7 @@ from pleura.annotation import cycle_jobs, predictions
 from pleura.annotation.submissions import SentLabel
 from pleura.imaging.formats import write_phases
 from pleura.imaging.volume import Volume
-from pleura.server.dmri import model_routes
+from pleura.server.dmri import correction_routes
 from pleura.server.http.turns import MOST_IN_HAND
 from toy_body import SAGITTAL
 from toy_server import TRUTH
@@ -19,8 +19,10 @@ from toy_server import TRUTH
 
 def test_clicks_wait_their_turn_unread_and_block_nothing_else(server, client):
     release, running, read = threading.Event(), [], []
-    read_upload = model_routes.uploaded_label
-    server.patch.setattr(model_routes, "uploaded_label", lambda *given: read.append(1) or read_upload(*given))
+    read_upload = correction_routes.uploaded_label
+    server.patch.setattr(
+        correction_routes, "uploaded_label", lambda *given: read.append(1) or read_upload(*given)
+    )
     server.patch.setattr(
         predictions, "refine", lambda *given: (running.append(1), release.wait(60), TRUTH)[-1]
     )
