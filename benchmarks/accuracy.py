@@ -20,16 +20,13 @@ from pleura.imaging.organs import LUNGS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.skin import trimmed_to_skin_levels
 from pleura.imaging.volume import Volume
-from pleura.segmentation.clicks import refine
 from pleura.segmentation.segmenter import Segmenter
 from pleura.simulation.fine_body import build_fine_body
 from pleura.simulation.scans import simulate_scan
 from pleura.simulation.sources import read_sources
 from pleura.studies.store import Studies
-from pleura.training.clicks import deepest_error
 
 HELD_OUT_BODY = "mesh50_male"
-CLICKS = 5
 UNLABELLED = 9
 DEGRADATIONS_PER_SCAN = 2
 
@@ -39,14 +36,6 @@ def with_interval(values: list[float], digits: int = 3) -> str:
     means = np.random.default_rng(0).choice(values, (2000, len(values))).mean(axis=1)
     low, high = np.percentile(means, (2.5, 97.5))
     return f"{np.mean(values):.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
-
-
-def after_clicks(segmenter: Segmenter, image: Volume, truth: np.ndarray, label: Label, organ: Organ) -> float:
-    """Dice after clicks, one at a time, each at the deepest point of the remaining error."""
-    for _ in range(CLICKS):
-        click = deepest_error(label.mask(organ), truth, image.grid.spacing)
-        label = refine(segmenter, image, label, organ, click & truth, click & ~truth)
-    return dice(truth, label.mask(organ))
 
 
 def traced_scans(data: Path, *folders: str) -> Iterator[tuple[str, Volume, Label]]:
@@ -66,18 +55,16 @@ def real_scans(segmenter: Segmenter, data: Path) -> None:
             row = results[organ.key.split("_")[-1]]
             row["dice"].append(found.dice)
             row["confidence"].append(prediction.confidence.get(organ, 0))
-            row["clicked"].append(after_clicks(segmenter, image, truth.mask(organ), prediction.label, organ))
             if found.location_error_mm is not None and found.hd95_mm is not None:
                 row["location"].append(found.location_error_mm)
                 row["hd95"].append(found.hd95_mm)
-    print("| organ | masks | missed | Dice | lowest | HD95, mm | location error, mm | Dice after 5 clicks "
-          "| error removed | Spearman, confidence and Dice |\n" + "|---" * 10 + "|")  # fmt: skip
+    print("| organ | masks | missed | Dice | lowest | HD95, mm | location error, mm "
+          "| Spearman, confidence and Dice |\n" + "|---" * 8 + "|")  # fmt: skip
     for name, row in results.items():
-        removed = 1 - (1 - np.mean(row["clicked"])) / (1 - np.mean(row["dice"]))
         print(
             f"| {name} | {len(row['dice'])} | {len(row['dice']) - len(row['location'])} "
             f"| {with_interval(row['dice'])} | {min(row['dice']):.2f} | {np.mean(row['hd95']):.1f} "
-            f"| {with_interval(row['location'], 1)} | {np.mean(row['clicked']):.3f} | {removed:.0%} "
+            f"| {with_interval(row['location'], 1)} "
             f"| {stats.spearmanr(row['confidence'], row['dice']).statistic:.2f} |"
         )
     everywhere = [error for row in results.values() for error in row["location"]]

@@ -32,6 +32,7 @@ FADING_MM = 30.0
 # Only voxels this close to some outline of the structure are judged by their looks.
 BAND_MM = 8.0
 MOST_JUDGED = 100_000
+SMALL_PIXEL_MM = 1.6
 DRAWN_SAMPLES, GUESSED_SAMPLES = 450, 100
 DRAWN_NOISE = 0.37
 # Right slices that hold less than this share of the structure say too little about its looks. Between none
@@ -230,17 +231,10 @@ def _likeness(stack: Stack, scores: np.ndarray, guessed_noise: float) -> np.ndar
     chances = np.exp(-abs(edge) / 3) + np.exp(-abs(model_edge) / 3) + 0.5 * (edge * model_edge < 0) + 0.06
     drawn = rng.choice(drawn, min(DRAWN_SAMPLES, len(drawn)), replace=False, p=chances / chances.sum())
     guessed = rng.choice(wanted, GUESSED_SAMPLES)
-    stride = int(np.ceil(np.sqrt(len(wanted) / MOST_JUDGED)))
-    stride = max(stride, 2) if window.spacing[1:].max() < 1.6 else stride
     voxels = np.array(np.unravel_index(np.r_[drawn, guessed, wanted], shown.shape))
     voxels = voxels[np.argsort([stack.axis, *np.delete(range(3), stack.axis)])]
     known = len(drawn) + len(guessed)
-    # Small pixels are judged in a chequer pattern, and large structures more sparsely still.
-    judged = (
-        (voxels[1] + voxels[2]) % 2 == 0
-        if stride == 2
-        else (voxels[1:] % max(1, stride - 1) == 0).all(axis=0)
-    )
+    judged, stride = _thinned(voxels, len(wanted), window.spacing)
     judged[:known] = True
     if judged.sum() == known:
         return likeness
@@ -254,3 +248,14 @@ def _likeness(stack: Stack, scores: np.ndarray, guessed_noise: float) -> np.ndar
     sigma_mm = 0.3 * stride * window.spacing[1:].min()
     total, counts = (stack.of(window.blurred(values, sigma_mm)) for values in (total, counts))
     return np.where(band & (counts > 0.02), total / counts.clip(0.02), likeness)
+
+
+def _thinned(voxels: np.ndarray, count: int, spacing: np.ndarray) -> tuple[np.ndarray, int]:
+    """Which of a window's voxels (3, N) are judged, and about how many pixels lie between two of them.
+
+    Small pixels are judged in a chequer pattern, and large structures on a coarser lattice.
+    """
+    stride = max(int(np.ceil(np.sqrt(count / MOST_JUDGED))), 2 if spacing[1:].max() < SMALL_PIXEL_MM else 1)
+    if stride == 2:
+        return (voxels[1] + voxels[2]) % 2 == 0, stride
+    return (voxels[1:] % max(1, stride - 1) == 0).all(axis=0), stride
