@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.segmentation.hemidiaphragms import draft_hemidiaphragms
 from pleura.studies.states import State
 from pleura.studies.store import Studies
 from pleura.studies.users import Role
@@ -136,3 +137,22 @@ def test_scribbles_on_an_organ_see_it_whole_beneath_own_structures(server, clien
     stroke = block(np.s_[11, 12, 7])
     annotator.refine("liver", inside=stroke)
     assert np.array_equal(annotator.mask("liver"), TRUTH.mask(Organ.LIVER) | stroke)
+
+
+def test_a_hemidiaphragm_is_drafted_again_from_the_lungs_on_screen(server, client):
+    add_toy_structures(server.folder)
+    corners, route = [[0, 0, 0], [9, 9, 9]], "/pleura/phases/loose/redo"
+    reply = client.upload("POST", route, WHOLE, organ="Right Hemidiaphragm", box=corners)
+    redone = client.label_in(reply)
+    assert np.array_equal(redone.mask(RIGHT_SHEET), draft_hemidiaphragms(TRUTH)[RIGHT_SHEET])
+    assert contents(redone.without({RIGHT_SHEET})) == contents(WHOLE.without({RIGHT_SHEET}))
+    assert "has not learnt heart" in client.upload("POST", route, WHOLE, organ="heart", box=corners).text
+
+
+def test_the_reviewers_download_and_save_keep_the_overlap(server, client):
+    add_toy_structures(server.folder)
+    client.upload("PUT", LABEL_ROUTE, WHOLE, base_version=0).raise_for_status()
+    file = client.get("/datastore/label", params={"label": "loose"}).content
+    client.upload("PUT", "/datastore/label?image=loose&tag=version_1", file).raise_for_status()
+    assert contents(stored(server).label) == contents(WHOLE)
+    assert set(stored(server).states.values()) == {State.REVIEWED}
