@@ -128,7 +128,7 @@ class Predictor:
                 with self._lock:
                     self._predictions[key] = packed
                 if method == DEFAULT_METHOD:
-                    self._scores.record(version, phase, inputs, prediction.confidence)
+                    self._scores.record(version, subject, phase, inputs, prediction)
         return prediction
 
     def propagating(

@@ -6,6 +6,7 @@ import numpy as np
 
 from pleura.imaging.label import Label
 from pleura.imaging.organs import KIDNEYS, Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Grid
 
 SOLID_ORGANS = (Organ.LIVER, Organ.SPLEEN, *KIDNEYS)
@@ -27,7 +28,7 @@ def is_cut(mask: np.ndarray) -> bool:
     return any(mask.take([0, -1], axis).any() for axis in range(3))
 
 
-def whole_volume_ml(label: Label, organ: Organ) -> float | None:
+def whole_volume_ml(label: Label, organ: Structure) -> float | None:
     """None if the field of view cuts the organ."""
     mask = label.mask(organ)
     return None if is_cut(mask) else np.count_nonzero(mask) * label.grid.voxel_ml
