@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+WITH_TOOLS := .venv/installed-dev
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: run test install
 
 run: $(INSTALLED)
 	$(BIN)/pleura demo
 
-test: $(INSTALLED)
+# Each test process gets one core, so it runs one thread.
+test: $(WITH_TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 install: $(INSTALLED)
 
@@ -19,5 +22,9 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,reports,cluster]"
+	$(PIP) --editable ".[reports,cluster]"
+	touch $@
+
+$(WITH_TOOLS): $(INSTALLED)
+	$(PIP) --editable ".[dev,reports,cluster]"
 	touch $@
