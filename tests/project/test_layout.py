@@ -1,4 +1,5 @@
 import ast
+import doctest
 import re
 import subprocess
 import sys
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import typer
 
+import pleura
+from pleura import api
 from pleura.cli.main import app
 from pleura.imaging.formats import write_phases
+from pleura.imaging.label_files import write_label
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "lib" / "pleura"
@@ -82,3 +86,13 @@ def test_the_manuals_python_example_runs(tmp_path, monkeypatch, child):
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert len(list(tmp_path.glob("masks/*.seg.nrrd"))) == 2
+
+
+def test_the_examples_in_the_apis_docstrings_run(tmp_path, monkeypatch, child):
+    monkeypatch.chdir(tmp_path)
+    write_phases([image for image, _ in child[:2]], tmp_path / "child.nii.gz")
+    write_label(child[0][1], tmp_path / "corrected.seg.nrrd")
+    for module in (pleura, api):
+        failed, tried = doctest.testmod(module, extraglobs={"pleura": pleura})
+        assert tried and not failed
+    assert sorted(path.name for path in tmp_path.glob("cycle/*")) == ["phase0.nii.gz", "phase1.nii.gz"]

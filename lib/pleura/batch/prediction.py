@@ -75,7 +75,7 @@ class BatchPrediction:
         phases = [phase for subject in subjects for phase in subject.phases]
         if not phases and not failures_among(problems):
             raise _no_images(images)
-        _check_output(self.output, phases)
+        check_output(self.output, phases)
         tasks = []
         for phase in phases:
             files = self._files(phase, extra=f"overlays/{phase.id}.png" if overlays else None)
@@ -92,11 +92,12 @@ class BatchPrediction:
     ) -> None:
         """Label one cycle from the label of its phase `seed`. The label's own file is never rewritten."""
         check_method(method)
-        phases = self._one_cycle(images)
+        phases, notes = find_cycle(images)
+        self.runner.failures += notes
         if not 0 <= seed < len(phases):
             raise PleuraError(f"--from is {seed}, but the phases run from 0 to {len(phases) - 1}.")
         for folder in [self.output, *[self.output / "fields"] * fields]:
-            _check_output(folder, phases)
+            check_output(folder, phases)
         seeds = {seed: _seed_in_file(label, phases[seed].grid, self._structures(phases[seed]))}
         files = []
         for index, phase in enumerate(phases):
@@ -118,7 +119,7 @@ class BatchPrediction:
         self.runner.failures += studies.problems
         tasks: list[Task] = []
         for subject in studies.subjects:
-            _check_output(self.output, subject.phases)
+            check_output(self.output, subject.phases)
             try:
                 if seeds := find_seeds(studies, subject):
                     tasks += self._propagating(
@@ -131,22 +132,6 @@ class BatchPrediction:
                 f"No subject in {folder} has a checked label. Submit one, or give --label and --from."
             )
         self._run(tasks)
-
-    def _one_cycle(self, images: Sequence[Path]) -> list[Phase]:
-        subjects, problems = find_subjects(images)
-        if failed := failures_among(problems):
-            # Without one of its phases the others would be numbered wrongly.
-            raise PleuraError("\n".join(failed))
-        self.runner.failures += problems
-        phases = [phase for subject in subjects for phase in subject.phases]
-        if not phases:
-            raise _no_images(images)
-        if 1 < len(subjects) < len(phases):
-            names = ", ".join(subject.id for subject in subjects)
-            raise PleuraError(f"Give the phases of one subject, not of several: {names}.")
-        if len(subjects) > 1 and images[0].is_dir():
-            check_cycle(images[0], phases)
-        return phases
 
     def _propagating(
         self, cycle: Sequence["_PhaseFiles"], seeds: Mapping[int, Seed], method: str
@@ -305,7 +290,24 @@ def _on_another_grid(label: Path, grid: Grid) -> bool:
         return False
 
 
-def _check_output(folder: Path, phases: Sequence[Phase]) -> None:
+def find_cycle(images: Sequence[Path]) -> tuple[list[Phase], list[str]]:
+    """The phases of the one subject in these files and folders, and notes on what was passed over."""
+    subjects, problems = find_subjects(images)
+    if failed := failures_among(problems):
+        # Without one of its phases the others would be numbered wrongly.
+        raise PleuraError("\n".join(failed))
+    phases = [phase for subject in subjects for phase in subject.phases]
+    if not phases:
+        raise _no_images(images)
+    if 1 < len(subjects) < len(phases):
+        names = ", ".join(subject.id for subject in subjects)
+        raise PleuraError(f"Give the phases of one subject, not of several: {names}.")
+    if len(subjects) > 1 and images[0].is_dir():
+        check_cycle(images[0], phases)
+    return phases, problems
+
+
+def check_output(folder: Path, phases: Sequence[Phase]) -> None:
     """Refuse a folder where a prediction would harm images or tracings."""
     parts = [part.casefold() for part in folder.resolve().parts]
     if {("labels", "final"), ("labels", "history")} & set(pairwise(parts)):
