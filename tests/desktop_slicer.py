@@ -273,6 +273,7 @@ class Application:
         self.logic.SetMRMLScene(self.scene)
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(self.scene, patient_right_is_screen_left)
         self.layout, self.questions, self.answer = slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView, [], True
+        self.scene.AddNode(slicer.vtkMRMLCrosshairNode())
         self.logics = {}
         for name in ("Colors", "Volumes", "Segmentations", "Markups", "Sequences"):
             kind = {"Colors": "vtkMRMLColorLogic", "Segmentations": "vtkSlicerSegmentationsModuleLogic"}

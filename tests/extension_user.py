@@ -86,6 +86,8 @@ class Annotator(User):
             controls.corrections,
             controls.approval,
         )
+        self.slices, self.settling = controls.slices, controls.settling
+        self.absent_button, self.out_of_view_button = controls.corrections.missing_buttons.values()
         self.editor = controls.editor.widget
         # What is on screen counts as seen only in `linger`, however slowly the test runs.
         self._seconds = 0.0
@@ -161,6 +163,38 @@ class Annotator(User):
         editor.activeEffect().modifySelectedSegmentByLabelmap(grid.labelmap(voxels.T), mode)
         if wait:
             self.settle()
+
+    def hover(self, point, view="Yellow"):
+        """Bring the slice at this RAS point into a view, and the mouse over it. None leaves the views."""
+        crosshair = self.app.scene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
+        if point is None:
+            crosshair.SetCursorPositionInvalid()
+        else:
+            node = self.app.views[view].GetSliceNode()
+            node.JumpSliceByOffsetting(*point)
+            to_view = np.linalg.inv(slicer.util.arrayFromVTKMatrix(node.GetXYToRAS()))
+            crosshair.SetCursorPositionXYZ([*(to_view @ [*point, 1])[:2], 0], node)
+        self.panel.tick()
+
+    def place(self, point, view="Yellow"):
+        """Release the mouse's button at an RAS point, while Slicer places points."""
+        self.hover(point, view)
+        self._add_point(point)
+        return self.settle()
+
+    def drag(self, points, view="Yellow"):
+        mouse = (self.app.window.windowHandle(), QtCore.Qt.LeftButton)
+        QtTest.QTest.mousePress(*mouse, pos=QtCore.QPoint(1, 1))
+        for point in points:
+            self.hover(point, view)
+        # Slicer places it within the event of the release, so no tick comes between the two.
+        self._add_point(points[-1])
+        QtTest.QTest.mouseRelease(*mouse, pos=QtCore.QPoint(1, 1))
+        return self.settle()
+
+    def _add_point(self, point):
+        clicks = self.panel.bench.subject.pointing.clicks
+        clicks.lists[clicks.side].AddControlPointWorld(point)
 
     def mask(self, name, node=None):
         sequences = self.cycle.sequences

@@ -80,9 +80,12 @@ def draw_cycle_panel(app, folder, name, cycle):
         user.press("Ctrl+Return")
         user.press("P")
         user.go_to(3)
-        user.paint("liver", cycle[3][1].mask(Organ.LIVER), "Set")
         user.see(1)
-        user.press("Z", "Y")
+        liver, drawn = cycle[3][1].mask(Organ.LIVER), user.mask("liver")
+        for index in np.flatnonzero(liver.any(axis=(0, 1)))[2::4]:
+            drawn[..., index] = liver[..., index]
+            user.paint("liver", drawn, "Set")
+        user.press("S")
         shown = sagittal(volume_of(user.cycle.sequences.volume), user.label(), Organ.RIGHT_KIDNEY, 520)
         save("cycle-panel.png", grabbed(app.window), shown)
         app.window.resize(1500, 800)

@@ -38,9 +38,7 @@ def test_one_undo_goes_through_strokes_model_actions_and_phases(user, stored):
     user.paint("liver", BACK, "Remove")
     states.append(labels())
     user.editor.setCurrentSegmentID("spleen")
-    assert (
-        user.click(user.corrections.absent_button) == "Marked the spleen absent. Spleen: -5.8 mL on 3 slices."
-    )
+    assert user.click(user.absent_button) == "Marked the spleen absent. Spleen: -5.8 mL on 3 slices."
     states.append(labels())
 
     user.go_to(4)

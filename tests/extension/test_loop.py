@@ -185,7 +185,7 @@ def test_clicks_and_a_dragged_box(user):
         ("Shift+C", "outside", False),
     ):
         user.press(key)
-        assert user.corrections.click_buttons[side].checked
+        assert user.slices.click_buttons[side].checked
         pointing.clicks.lists[side].AddControlPointWorld(SAGITTAL.to_world(voxel))
         assert user.settle() == f"Liver: {'+' if is_liver else '-'}0.096 mL on 1 slice."
         assert user.mask("liver")[tuple(voxel)] == is_liver
@@ -208,8 +208,8 @@ def test_clicks_and_a_dragged_box(user):
 
 def test_an_absent_organ_and_an_unreadable_region_reach_the_server(user, stored):
     user.editor.setCurrentSegmentID("spleen")
-    user.click(user.corrections.absent_button)
-    assert user.corrections.absent_button.checked and not user.mask("spleen_absent").any()
+    user.click(user.absent_button)
+    assert user.absent_button.checked and not user.mask("spleen_absent").any()
     user.click(user.corrections.unreadable_button)
     assert user.panel.subject.editor.organ == "unreadable" and user.editor.activeEffect()
     user.paint("unreadable", LIVER_ROWS)
@@ -222,7 +222,7 @@ def test_an_absent_organ_and_an_unreadable_region_reach_the_server(user, stored)
         assert np.array_equal(label.mask(Organ.LIVER), TRUTH.mask(Organ.LIVER))
 
     user.paint("spleen", TRUTH.mask(Organ.SPLEEN))
-    assert user.shows(TRUTH) and not user.corrections.absent_button.checked
+    assert user.shows(TRUTH) and not user.absent_button.checked
 
 
 def test_one_key_goes_to_the_outlier_and_then_to_the_least_confident(studies, server, newcomer, monkeypatch):

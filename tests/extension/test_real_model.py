@@ -18,6 +18,13 @@ def test_the_loop_on_a_simulated_child(child, newcomer, tmp_path):
     with in_thread(DmriApp("", folder, {"background_scoring": False})) as address:
         user.connect(address)
         assert user.open("child").startswith("Segmented phase 0.")
+        liver, drawn = truths[0].mask(Organ.LIVER), user.mask("liver")
+        right = np.flatnonzero(liver.any(axis=(0, 1)))[1::4]
+        for index in right:
+            drawn[..., index] = liver[..., index]
+            user.paint("liver", drawn, "Set")
+        assert user.press("S").startswith(f"Spread from {len(right)} slices. Liver:")
+        assert np.array_equal(user.mask("liver")[..., right], liver[..., right])
         for organ in Organ:
             user.paint(organ.key, truths[0].mask(organ), "Set")
         assert user.press("P").startswith("Propagated to phase 1. Skin: +")

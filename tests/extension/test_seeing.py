@@ -79,7 +79,8 @@ def test_nothing_is_seen_unless_the_image_and_the_outline_are_in_front_of_the_an
     assert sequences.is_playing and user.phases.montage.is_open
     sequences.go_to(0)
     with pytest.MonkeyPatch.context() as other_program:
-        other_program.setattr(qt, "QApplication", SimpleNamespace(activeWindow=lambda: None), raising=False)
+        inactive = SimpleNamespace(activeWindow=lambda: None, mouseButtons=qt.QApplication.mouseButtons)
+        other_program.setattr(qt, "QApplication", inactive, raising=False)
         user.linger(2)
     assert user.cycle.current.seen_counts["liver"] == (1, 6)
     sequences.play(True)

@@ -36,7 +36,7 @@ def test_the_layout_the_slices_and_the_surfaces_outlast_a_change_of_phase(user, 
     # As the editor's Show 3D does.
     user.cycle.sequences.segmentation.RemoveClosedSurfaceRepresentation()
     user.settle()
-    user.click(user.corrections.absent_button)
+    user.click(user.absent_button)
     assert liver_surface() is None
 
 

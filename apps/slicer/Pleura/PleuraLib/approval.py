@@ -1,4 +1,4 @@
-"""Approving phases, which submits them, and settling a conflict with someone else's label."""
+"""Approving phases, which submits them, and settling a conflict or two readings."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from PleuraLib.changes import Change, describe
+from PleuraLib.comparison import Comparison
 from PleuraLib.cycle import Cycle, listed
+from PleuraLib.drafts import purpose_of
 from PleuraLib.files import drawing_file
 from PleuraLib.history import Step
 from PleuraLib.opening import conflict_sentence, stored_work
-from PleuraLib.organs import in_words
 from PleuraLib.phase import Origin, Phase, Status, Work
 from PleuraLib.problem import Problem
 from PleuraLib.server import route
+from PleuraLib.structures import in_words
 from PleuraLib.tasks import Progress
 
 # A refusal that concerns one phase: the others may still be taken.
@@ -32,7 +34,7 @@ class _Approval(NamedTuple):
 
     @classmethod
     def of(cls, phase: Phase) -> _Approval:
-        scratch = [segment.name for segment in phase.scratch if segment.is_painted]
+        scratch = [segment.name for segment in phase.scratch if segment.mask.count]
         return cls(phase, phase.work, phase.seen_organs, phase.unseen, scratch)
 
 
@@ -49,7 +51,9 @@ async def approve(cycle: Cycle, phases: list[Phase], progress: Progress, *, revi
     for number, approval in enumerate([_Approval.of(phase) for phase in due]):
         progress(number, len(due))
         try:
-            await _submit(cycle, approval, review=review and bool(approval.seen))
+            seen = len(approval.seen) == len(approval.work.drawing.traced) or approval.seen or False
+            path = route("phases", approval.phase.id, "label")
+            await _submit(cycle, approval, path, seen=seen, review=review and bool(approval.seen))
             taken.append(approval)
         except Problem as problem:
             refusals.append(approval.phase.conflict or f"{approval.phase.name}: {problem}")
@@ -79,6 +83,38 @@ async def revert(cycle: Cycle, phase: Phase) -> str:
     # An earlier stored label is nobody's unsent work, so Undo has nothing to bring back.
     cycle.put(phase, stored, None if phase.work.origin is Origin.STORED else Step("reverting"))
     return f"{phase.name} is as the server has it. {describe([change])}".strip()
+
+
+async def settle(cycle: Cycle, comparison: Comparison, phase: Phase) -> str:
+    """Store the phase as the reviewed label. The server keeps both readings."""
+    cycle.sync()
+    comparison.readings_of(phase)
+    approval = _Approval.of(phase)
+    if approval.unseen:
+        raise Problem(f"Look at {in_words(approval.unseen)} first. The montage shows all slices at once.")
+    await _submit(cycle, approval, comparison.route(phase, "settled"))
+    comparison.settled.add(phase.id)
+    left = [other for other in cycle.phases if other.id in comparison.readings.keys() - comparison.settled]
+    return f"Settled phase {phase.index}. " + (
+        f"Still to settle: {listed(left)}." if left else "That was the last."
+    )
+
+
+async def finish_reading(cycle: Cycle, *, finished: bool) -> str:
+    """Hand an independent reading to the reviewers, or take it back."""
+    assert cycle.reading
+    cycle.sync()
+    if finished and cycle.unsaved:
+        raise Problem(f"Approve your work on {listed(cycle.unsaved)} first.")
+    await cycle.server.ask(
+        "POST" if finished else "DELETE", route("readings", str(cycle.reading["id"]), "finish")
+    )
+    cycle.reading = {**cycle.reading, "state": "finished" if finished else "open"}
+    return (
+        "Your reading is finished, and a reviewer can compare it."
+        if finished
+        else "Your reading is open again."
+    )
 
 
 async def _rebase(cycle: Cycle, phase: Phase) -> Work:
@@ -122,20 +158,14 @@ def _outcome(taken: list[_Approval]) -> list[str]:
     return [sentence.format(listed(group)) for sentence, group in groups.items() if group]
 
 
-async def _submit(cycle: Cycle, approval: _Approval, *, review: bool) -> None:
-    phase, work, seen, unseen, scratch = approval
+async def _submit(cycle: Cycle, approval: _Approval, path: str, **params: Any) -> None:
+    phase, work, _, unseen, scratch = approval
     if scratch:
         sentence = f"The segment “{scratch[0]}” is none of Pleura's. Move its voxels to one, or remove it."
         raise Problem(sentence, HTTPStatus.BAD_REQUEST)
+    label = drawing_file(work.drawing, phase.grid)
     try:
-        reply = await cycle.server.upload(
-            "PUT",
-            route("phases", phase.id, "label"),
-            [drawing_file(work.drawing, phase.grid)],
-            base_version=phase.version,
-            seen=len(seen) == len(work.drawing.traced) or seen or False,
-            review=review,
-        )
+        reply = await cycle.server.upload("PUT", path, [label], base_version=phase.version, **params)
     except Problem as problem:
         if problem.status == HTTPStatus.CONFLICT:
             record = await _record(cycle, phase)
@@ -152,7 +182,11 @@ async def _submit(cycle: Cycle, approval: _Approval, *, review: bool) -> None:
 
 
 async def _record(cycle: Cycle, phase: Phase) -> dict[str, Any]:
-    for record in (await cycle.server.ask("GET", route("subjects", cycle.subject)))["phases"]:
+    listing = await cycle.server.ask("GET", route("subjects", cycle.subject))
+    if not cycle.comparison and purpose_of(listing) != purpose_of({"reading": cycle.reading}):
+        # The server now answers from other labels than those on screen, and the two must not meet.
+        raise Problem("An independent reading of this subject has begun or ended. Open the subject again.")
+    for record in listing["phases"]:
         if record["id"] == phase.id:
             return dict(record)
     raise Problem(f"The server no longer has {phase.id}.")

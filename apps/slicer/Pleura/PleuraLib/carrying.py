@@ -13,9 +13,9 @@ from PleuraLib.cycle import Cycle, listed
 from PleuraLib.drawing import Drawing
 from PleuraLib.history import Step
 from PleuraLib.jobs import Proposal, run_job
-from PleuraLib.organs import ORGANS, spoken
 from PleuraLib.phase import Origin, Phase, Work
 from PleuraLib.problem import Problem
+from PleuraLib.structures import spoken
 from PleuraLib.tasks import Progress
 
 # Ours: about as far as a place moves in a deep breath. Further away, a difference is not the correction's.
@@ -28,8 +28,8 @@ async def carry_organ(cycle: Cycle, organ: str, progress: Progress) -> str:
     """Replace the organ in the other phases. Every other organ keeps its voxels."""
     cycle.sync()
     source, targets = cycle.current, _targets(cycle)
-    if organ not in ORGANS or organ in source.drawing.untraced:
-        raise Problem("Select an organ that is traced or marked absent in this phase.")
+    if organ not in source.drawing.known:
+        raise Problem("Select an organ that is traced, absent or out of view in this phase.")
     with Step(f"carrying the {spoken(organ)}") as step:
 
         def take(phase: Phase, carried: Proposal) -> None:
@@ -49,10 +49,10 @@ async def carry_correction(cycle: Cycle, progress: Progress) -> str:
     cycle.sync()
     source, targets = cycle.current, _targets(cycle)
     correction = cycle.history.last_correction(source)
-    organs = [organ for organ in ORGANS if correction and organ in correction.differences]
+    organs = [organ for organ in cycle.structures.names if correction and organ in correction.differences]
     if correction is None or not organs:
         raise Problem("Correct an organ in this phase first.")
-    if erased := [organ for organ in organs if organ in correction.after.untraced]:
+    if erased := correction.after.untraced(organs):
         raise Problem(f"The {spoken(erased[0])} is empty here. Trace it or mark it absent first.")
     earlier: dict[Phase, Proposal] = {}
     with Step("carrying the correction") as step:
@@ -99,7 +99,7 @@ def _mended(
     grid, masks = phase.grid, {}
     for organ in organs:
         drawings = (phase.drawing, correction.before, correction.after)
-        if organ in phase.work.confidence or not all(drawing.counts[organ] for drawing in drawings):
+        if organ in phase.work.confidence or not all(drawing.count(organ) for drawing in drawings):
             continue
         near = grid.box_around(correction.grid.corners(correction.differences[organ].slices), _REACH_MM)
         mask, corrected = phase.drawing.mask(organ), after.mask(organ)[near]

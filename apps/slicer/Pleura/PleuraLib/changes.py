@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from PleuraLib.drawing import Drawing, Slices, slices_of
+from PleuraLib.drawing import Drawing
 from PleuraLib.grid import Grid
-from PleuraLib.organs import INNER_ORGANS, SEGMENTS, spoken
+from PleuraLib.masks import Slices, box_of, slices_of
+from PleuraLib.structures import FIXED_SEGMENTS, INNER_ORGANS, SKIN, UNREADABLE, spoken
 
 # More organs than this are summed, so that the sentence stays short.
 _MOST_ORGANS_NAMED = 3
@@ -36,13 +37,20 @@ class Change:
     def differences(self) -> dict[str, Difference]:
         """For each segment whose voxels differ."""
         differences = {}
-        for segment in SEGMENTS:
+        for segment in dict.fromkeys((*FIXED_SEGMENTS, *self.before.own, *self.after.own)):
             if self.after.differs_in(self.before, segment):
-                differing = self.before.mask(segment) != self.after.mask(segment)
-                count = int(np.count_nonzero(differing))
-                added = (count + self.after.counts[segment] - self.before.counts[segment]) // 2
-                differences[segment] = Difference(added, count - added, slices_of(differing))
+                before, after = self.before.cropped(segment), self.after.cropped(segment)
+                box = box_of([one | other for one, other in zip(before.slices, after.slices)])
+                differing = before.within(box) != after.within(box)
+                count, slices = int(np.count_nonzero(differing)), slices_of(differing, [p.start for p in box])
+                added = (count + after.count - before.count) // 2
+                differences[segment] = Difference(added, count - added, slices)
         return differences
+
+    @property
+    def drawn(self) -> list[str]:
+        """The segments that a stroke was made in, as against those that it took voxels from."""
+        return [segment for segment, d in self.differences.items() if d.added] or list(self.differences)
 
     def masks(self, segments: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The voxels that any of these segments gained, and those that any lost."""
@@ -67,7 +75,7 @@ def describe(changes: Sequence[Change]) -> str:
     for change in changes:
         sizes.update({segment: d.added + d.removed for segment, d in change.differences.items()})
     named = [segment for segment, _ in sizes.most_common()]
-    summed = [segment for segment in named if segment in INNER_ORGANS]
+    summed = [segment for segment in named if segment not in (SKIN, UNREADABLE)]
     if len(summed) <= _MOST_ORGANS_NAMED:
         summed = []
     # The organ that was corrected, as against the neighbours that it took a little from.
@@ -75,7 +83,8 @@ def describe(changes: Sequence[Change]) -> str:
     summed = summed[is_one_organ:]
     groups = {spoken(segment).capitalize(): [segment] for segment in named if segment not in summed}
     if summed:
-        groups[f"{len(summed)} {'other ' * is_one_organ}organs"] = summed
+        kind = "organs" if set(summed) <= set(INNER_ORGANS) else "structures"
+        groups[f"{len(summed)} {'other ' * is_one_organ}{kind}"] = summed
     return " ".join(f"{name}: {_amount(changes, group)}." for name, group in groups.items())
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from PleuraLib.changes import Change
 from PleuraLib.cycle import Cycle
 from PleuraLib.grid import Grid
+from PleuraLib.masks import CroppedMask
 from PleuraLib.nodes import Nodes
-from PleuraLib.organs import SEGMENTS, SKIN
 from PleuraLib.segments import CLOSED_SURFACE, ScratchSegment, scratch_segmentation, segmentation_of
+from PleuraLib.structures import SKIN
 
 _FILL_OPACITY, _GHOST_OPACITY, _CHANGE_OPACITY = 0.2, 0.45, 0.6
 # Or it would hide the organs.
@@ -62,7 +63,7 @@ class Display:
         self.ghost.display.SetOpacity2DOutline(_GHOST_OPACITY)
         self.changes.display.SetOpacity2DFill(_CHANGE_OPACITY)
         self.changes.display.SetVisibility2DOutline(False)
-        self._shown: tuple[str, ...] = ()
+        self._shown: object = None
         self._surfaced: tuple[Any, bool] = (None, False)
 
     @property
@@ -81,7 +82,7 @@ class Display:
         line = display.GetOpacity() * display.GetVisibility2DOutline() * display.GetOpacity2DOutline()
         return tuple(
             segment
-            for segment in SEGMENTS
+            for segment in self._cycle.structures.segments
             if display.GetSegmentVisibility(segment)
             and display.GetSegmentVisibility2DOutline(segment)
             and line * display.GetSegmentOpacity2DOutline(segment) >= _LEAST_OPACITY
@@ -99,20 +100,35 @@ class Display:
         return change, [selected] if selected in change.differences else list(change.differences)
 
     def tick(self, selected: str) -> None:
-        self._show_segments((selected,) if self._choices.alone else SEGMENTS)
+        self._show_segments((selected,) if self._choices.alone else self._cycle.structures.segments)
         self._keep_surfaces()
         self._show_ghost()
-        if self._choices.changes and (found := self.change_on_screen(selected)):
+        found = self.change_on_screen(selected) if self._choices.changes else self._disagreement(selected)
+        if found:
             change, segments = found
             self.changes.show(found, lambda: _added_and_removed(*change.masks(segments), change.grid))
         else:
             self.changes.display.SetVisibility(False)
 
+    def _disagreement(self, selected: str) -> tuple[Change, list[str]] | None:
+        """Between the two readings that a reviewer compares, as a change from the first to the second."""
+        comparison = self._cycle.comparison
+        change = comparison.readings.get(self._cycle.current.id) if comparison else None
+        if (
+            change is None
+            or self.is_hidden
+            or selected not in change.before.known
+            or selected not in change.after.known
+        ):
+            return None
+        return change, [selected]
+
     def _show_segments(self, shown: tuple[str, ...]) -> None:
         """Not by a segment's own visibility, since the editor's Q and W would then pass over it."""
-        if shown != self._shown:
-            self._shown = shown
-            for segment in SEGMENTS:
+        structures = self._cycle.structures
+        if (shown, structures) != self._shown:
+            self._shown = (shown, structures)
+            for segment in structures.segments:
                 self._display.SetSegmentVisibility2DOutline(segment, segment in shown)
                 self._display.SetSegmentVisibility2DFill(segment, segment in shown and segment != SKIN)
                 self._display.SetSegmentVisibility3D(segment, segment in shown)
@@ -135,16 +151,18 @@ class Display:
         if other is current or self.is_hidden:
             self.ghost.display.SetVisibility(False)
             return
-        self.ghost.show((other, other.work), lambda: segmentation_of(other.drawing, other.grid))
-        outlined = self.outlined
-        for segment in SEGMENTS:
+        structures, outlined = self._cycle.structures, self.outlined
+        self.ghost.show(
+            (other, other.work, structures), lambda: segmentation_of(other.drawing, other.grid, structures)
+        )
+        for segment in structures.segments:
             if self.ghost.display.GetSegmentVisibility(segment) != (segment in outlined):
                 self.ghost.display.SetSegmentVisibility(segment, segment in outlined)
 
 
 def _added_and_removed(added: np.ndarray, removed: np.ndarray, grid: Grid) -> Any:
     segments = (
-        ScratchSegment.of("added", "added", _ADDED, added),
-        ScratchSegment.of("removed", "removed", _REMOVED, removed),
+        ScratchSegment("added", "added", _ADDED, CroppedMask.of(added)),
+        ScratchSegment("removed", "removed", _REMOVED, CroppedMask.of(removed)),
     )
     return scratch_segmentation(segments, grid)

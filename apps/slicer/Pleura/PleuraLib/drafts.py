@@ -5,16 +5,21 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import math
 import os
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from PleuraLib.drawing import Drawing
+from PleuraLib.drawing import Drawing, Missing
+from PleuraLib.grid import Plane
+from PleuraLib.masks import CroppedMask
 from PleuraLib.phase import Origin, Phase, Work
 from PleuraLib.problem import Problem
+from PleuraLib.right_slices import RightSlices
 from PleuraLib.seen import Seen
 
 
@@ -24,20 +29,27 @@ class Draft(NamedTuple):
     work: Work
     version: int
     seen: Seen
+    right: RightSlices
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def purpose_of(subject: Mapping[str, Any]) -> str:
+    """What work on a subject is for, from the server's record of it."""
+    return f"reading-{int(subject['reading']['id'])}" if subject.get("reading") else ""
+
+
 class Drafts:
     """Filed by person, subject, phase and image; not by the server's address, which may change.
 
-    Names are digests, so they are short and valid on every system.
+    Names are digests, so they are short and valid on every system. Work for a `purpose` other than the
+    subject's label, such as an independent reading, is filed apart, so that neither ever shows in the other.
     """
 
-    def __init__(self, folder: Path, user: str) -> None:
-        self._folder = folder / digest(user.casefold().encode())
+    def __init__(self, folder: Path, user: str, purpose: str = "") -> None:
+        self._folder = folder / digest(user.casefold().encode()) / purpose
 
     def exist_for(self, subject: str) -> bool:
         return any(self._subject_folder(subject).glob("*.json"))
@@ -52,11 +64,23 @@ class Drafts:
             "origin": work.origin.value,
             "version": phase.version,
             "seen_slices": phase.seen.marks,
-            "absent": sorted(work.drawing.absent),
+            "right_slices": [[name, *plane] for name, plane in phase.right.marks],
+            **{
+                why.value: [n for n, reason in work.drawing.missing.items() if reason is why]
+                for why in Missing
+            },
             "confidence": dict(work.confidence),
             "equivocal": sorted(work.equivocal),
             "flags": dict(work.flags),
-            "voxels": base64.b64encode(zlib.compress(work.drawing.voxels.tobytes(), 1)).decode(),
+            "voxels": _packed(work.drawing.voxels),
+            "own": {
+                name: {
+                    "start": mask.start,
+                    "shape": mask.array.shape,
+                    "bits": _packed(np.packbits(mask.array)),
+                }
+                for name, mask in work.drawing.own.items()
+            },
         }
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
@@ -80,11 +104,11 @@ class Drafts:
             return None
         try:
             record = json.loads(path.read_text(encoding="utf-8"))
-            voxels = np.frombuffer(zlib.decompress(base64.b64decode(record["voxels"])), np.uint8)
-            drawing = Drawing(voxels.reshape(phase.grid.shape), frozenset(record["absent"]))
+            drawing = _drawing(record, phase.grid.shape)
             origin, equivocal = Origin(record["origin"]), frozenset(record["equivocal"])
             work = Work(drawing, origin, record["confidence"], equivocal, record.get("flags", {}))
-            return Draft(work, record["version"], _seen(record, work))
+            right = tuple((name, Plane(*plane)) for name, *plane in record.get("right_slices", ()))
+            return Draft(work, record["version"], _seen(record, work), RightSlices(right))
         except (ValueError, KeyError, TypeError, zlib.error) as error:
             raise self._set_aside(path, ".damaged", f"{phase.name}: your draft is damaged") from error
 
@@ -96,6 +120,24 @@ class Drafts:
 
     def _path(self, subject: str, phase: Phase) -> Path:
         return self._subject_folder(subject) / f"{digest(phase.id.encode())}-{phase.image_digest}.json"
+
+
+def _packed(array: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
+
+
+def _drawing(record: dict[str, Any], shape: tuple[int, ...]) -> Drawing:
+    """A draft of version 0.1.0 has neither own structures nor any that are out of view."""
+    own = {}
+    for name, mask in record.get("own", {}).items():
+        bits = np.unpackbits(_unpacked(mask["bits"]))[: math.prod(mask["shape"])]
+        own[name] = CroppedMask.of(bits.reshape(mask["shape"]), mask["start"])
+    missing = {name: why for why in Missing for name in record.get(why.value, ())}
+    return Drawing(_unpacked(record["voxels"]).reshape(shape), missing, own)
 
 
 def _seen(record: dict[str, Any], work: Work) -> Seen:

@@ -11,11 +11,11 @@ from typing import Any
 
 import slicer
 
-from PleuraLib.drawing import Drawing
+from PleuraLib.drawing import Drawing, Missing
 from PleuraLib.grid import Grid
-from PleuraLib.organs import ORGANS, SEGMENTS
 from PleuraLib.problem import Problem
-from PleuraLib.segments import ABSENT_SUFFIX, masks_in, segmentation_of, segments_in
+from PleuraLib.segments import masks_in, segmentation_of, segments_in
+from PleuraLib.structures import ONLY_ORGANS
 
 _leftovers: set[Path] = set()
 
@@ -38,15 +38,22 @@ def read_drawing(content: bytes, grid: Grid) -> Drawing:
         if not storage.ReadData(node):
             raise Problem("Slicer cannot read the label that the server sent.")
         masks = masks_in(node.GetSegmentation(), grid)
-        names = {segment.GetName() for segment in segments_in(node.GetSegmentation()).values()}
-    drawn = Drawing.blank(grid.shape).redrawn({name: masks[name] for name in SEGMENTS if name in masks})
-    return Drawing(drawn.voxels, frozenset(organ for organ in ORGANS if organ + ABSENT_SUFFIX in names))
+        names = {key: segment.GetName() for key, segment in segments_in(node.GetSegmentation()).items()}
+    missing = {
+        name.removesuffix(f"_{why.value}"): why
+        for name in names.values()
+        for why in Missing
+        if name.endswith(f"_{why.value}")
+    }
+    return (
+        Drawing.blank(grid.shape).with_masks({names[key]: masks[key] for key in masks}).with_missing(missing)
+    )
 
 
 def drawing_file(drawing: Drawing, grid: Grid) -> bytes:
     with _storage("vtkMRMLSegmentationStorageNode", ".seg.nrrd") as (storage, path):
         node = storage.GetScene().AddNewNodeByClass("vtkMRMLSegmentationNode")
-        node.SetAndObserveSegmentation(segmentation_of(drawing, grid))
+        node.SetAndObserveSegmentation(segmentation_of(drawing, grid, ONLY_ORGANS.including(drawing.known)))
         if not storage.WriteData(node):
             raise Problem(f"Slicer cannot write to {path.parent.parent}. Is the disk full?")
         return path.read_bytes()

@@ -8,21 +8,23 @@ from typing import NamedTuple
 
 from PleuraLib.changes import Change, describe
 from PleuraLib.phase import Origin, Phase, Work
+from PleuraLib.right_slices import RightSlices
 from PleuraLib.seen import Seen
 from PleuraLib.segments import Scratch
 
-# A step keeps one byte a voxel for each phase that it changed.
+# A step keeps a little more than one byte a voxel for each phase that it changed.
 _STEPS_KEPT = 50
 
 
 class Entry(NamedTuple):
-    """What a step did to one phase. `seen`, `scratch` and `version` are the phase's before it."""
+    """What a step did to one phase. `seen`, `right`, `scratch` and `version` are the phase's before it."""
 
     phase: Phase
     before: Work
     after: Work
     change: Change
     seen: Seen
+    right: RightSlices
     scratch: Scratch
     version: int
 
@@ -39,7 +41,10 @@ class Entry(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
-    """A correction is the annotator's own: a stroke, click or box. Within `with`, a step is running."""
+    """A correction is the annotator's own: a stroke, a click, a lasso, a box or Spread.
+
+    Within `with`, a step is running.
+    """
 
     title: str
     is_correction: bool = False

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from PleuraLib.organs import LUNGS
 from PleuraLib.phase import Phase
+from PleuraLib.structures import LUNGS
 
 # Ours. A smaller step is within the error of tracing.
 _LEAST_SHARE_OF_LUNG = 0.05
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
 
 
 def lung_curves(phases: Sequence[Phase]) -> list[Curve]:
-    volumes = {lung: tuple(p.drawing.counts[lung] * p.grid.voxel_ml for p in phases) for lung in LUNGS}
+    volumes = {lung: tuple(p.drawing.count(lung) * p.grid.voxel_ml for p in phases) for lung in LUNGS}
     return [Curve(lung, volumes[lung], worst_outlier(volumes[lung])) for lung in LUNGS]
 
 

@@ -1,21 +1,26 @@
-"""Pointing at the image: clicks inside and outside an organ, and boxes to drag."""
+"""Pointing at the image: clicks inside and outside an organ, a lasso, and boxes to drag."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
+import vtk
 
-from PleuraLib.grid import Grid, matrix_array, vtk_matrix
+from PleuraLib.grid import Grid, Point, matrix_array, vtk_matrix
 from PleuraLib.nodes import Nodes
-from PleuraLib.organs import ORGANS, colour_fractions
+from PleuraLib.structures import ONLY_ORGANS, ORGANS
 
 _CLICK_COLOURS = {"inside": (0.2, 0.9, 0.3), "outside": (1.0, 0.25, 0.25)}
 _POINT_LIST = "vtkMRMLMarkupsFiducialNode"
 # For an organ that DL-R did not find.
 _NEW_BOX_MM = 60.0
+# A click this near to a loop's first corner closes it. A drag that stays this small is a click.
+_CLOSING_MM = 3.0
+_LEAST_CORNERS = 3
 
 
 class Clicks:
@@ -61,6 +66,55 @@ class Clicks:
         return taken
 
 
+class Lasso:
+    """A loop that is dragged in one go, or clicked corner by corner until a click meets the first one."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.curve = nodes.add("vtkMRMLMarkupsClosedCurveNode", "Pleura lasso")
+        self.curve.SetCurveTypeToLinear()
+        self.curve.SetLocked(True)
+        self._display = nodes.display_of(self.curve)
+        self._display.SetPropertiesLabelVisibility(False)
+        self._display.SetFillVisibility(False)
+        self._display.SetGlyphScale(1)
+        self._corners: list[Point] = []
+        self._dragged: list[Point] = []
+
+    def drag_to(self, point: Point, side: str) -> None:
+        """While the mouse's button is held."""
+        if point not in self._dragged[-1:]:
+            self._dragged.append(point)
+            self._show(point, side)
+
+    def release_at(self, point: Point, side: str) -> list[Point] | None:
+        """Returns the loop if this closes it."""
+        dragged, self._dragged = [*self._dragged, point], []
+        if np.ptp(dragged, axis=0).max() > _CLOSING_MM and len(self._corners + dragged) > _LEAST_CORNERS:
+            loop = self._corners + dragged
+        elif len(self._corners) >= _LEAST_CORNERS and math.dist(point, self._corners[0]) <= _CLOSING_MM:
+            loop = self._corners
+        else:
+            self._corners.append(point)
+            self._show(point, side)
+            return None
+        self.clear()
+        return loop
+
+    def drop_drag(self) -> None:
+        """If the button was let go and no point was placed, the drag was not meant for the lasso."""
+        if self._dragged:
+            self.clear()
+
+    def clear(self) -> None:
+        self._corners, self._dragged = [], []
+        if self.curve.GetNumberOfControlPoints():
+            self.curve.RemoveAllControlPoints()
+
+    def _show(self, point: Point, side: str) -> None:
+        self._display.SetSelectedColor(*_CLICK_COLOURS[side])
+        self.curve.AddControlPoint(vtk.vtkVector3d(*point))
+
+
 class Boxes:
     """One ROI an organ, along the image's axes. Only the selected organ's has handles."""
 
@@ -103,7 +157,7 @@ class Boxes:
     def _new_roi(self, organ: str) -> Any:
         roi = self._nodes.add("vtkMRMLMarkupsROINode", organ)
         display = self._nodes.display_of(roi)
-        display.SetSelectedColor(*colour_fractions(organ))
+        display.SetSelectedColor(*ONLY_ORGANS.colour_fractions(organ))
         display.SetFillVisibility(False)
         display.SetPropertiesLabelVisibility(False)
         display.SetRotationHandleVisibility(False)

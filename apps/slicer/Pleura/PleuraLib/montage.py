@@ -10,7 +10,8 @@ import numpy as np
 
 from PleuraLib.drawing import VALUES, Drawing, mask_in
 from PleuraLib.grid import Grid
-from PleuraLib.organs import COLOURS
+from PleuraLib.masks import CroppedMask
+from PleuraLib.structures import Structures
 
 # With more, the slices would be too small to check; they go on further pages.
 _SLICES_PER_PAGE = 36
@@ -28,15 +29,23 @@ class Montage(NamedTuple):
     pages: int
 
     def picture(
-        self, voxels: np.ndarray, window: tuple[float, float], drawing: Drawing, segments: Sequence[str]
+        self,
+        voxels: np.ndarray,
+        window: tuple[float, float],
+        drawing: Drawing,
+        segments: Sequence[str],
+        structures: Structures,
     ) -> np.ndarray:
         """Rows of RGB bytes. `window` holds the intensities that become black and white."""
         low, high = window
         grey = (self._tiles(voxels).astype(np.float32) - low) * (255 / max(high - low, 1e-6))
         tiles = np.repeat(np.nan_to_num(grey).clip(0, 255).astype(np.uint8)[..., None], 3, axis=3)
         drawn = self._tiles(drawing.voxels)
-        for segment in (segment for segment in VALUES if segment in segments and drawing.counts[segment]):
-            tiles[_outline(mask_in(drawn, segment))] = COLOURS[segment]
+        for segment in (segment for segment in VALUES if segment in segments and drawing.count(segment)):
+            tiles[_outline(mask_in(drawn, segment))] = structures.colour(segment)
+        for segment in (segment for segment in segments if segment in drawing.own):
+            where, masks = self._covered(drawing.own[segment])
+            tiles[where][_outline(masks)] = structures.colour(segment)
         down = math.ceil(len(tiles) / self.across)
         # A black line parts the tiles.
         sheet = np.zeros((down * self.across, len(self.rows) + 1, len(self.columns) + 1, 3), np.uint8)
@@ -55,6 +64,23 @@ class Montage(NamedTuple):
         voxel[list(self.axes)] = self.slices[tile], self.rows[row], self.columns[column]
         return voxel
 
+    def _covered(self, mask: CroppedMask) -> tuple[tuple[slice, ...], np.ndarray]:
+        """The part of the tiles that the mask reaches, and its pixels there.
+
+        A pixel is set if any of its voxels is. Sampling would tear a thin sheet, or leave it out.
+        """
+        masks, where = mask.array.transpose(self.axes), []
+        for axis, shown in enumerate((self.slices, self.rows, self.columns)):
+            distances = np.abs(
+                np.subtract.outer(shown, np.arange(masks.shape[axis]) + mask.start[self.axes[axis]])
+            )
+            reach = math.ceil((max(shown) - min(shown) + 1) / len(shown)) // 2
+            covers = distances <= distances.min(axis=0).clip(max=reach)
+            pixels = np.flatnonzero(covers.any(axis=1))
+            where.append(slice(pixels[0], pixels[-1] + 1) if pixels.size else slice(0))
+            masks = np.moveaxis(np.tensordot(covers[where[-1]].astype(np.float32), masks, (1, axis)), 0, axis)
+        return tuple(where), masks > 0
+
     def _tiles(self, array: np.ndarray) -> np.ndarray:
         tiles = array.transpose(self.axes)
         for axis, indices in enumerate((self.slices, self.rows, self.columns)):
@@ -69,7 +95,7 @@ def lay_out(
 
     Slices are turned as radiologists expect: head up, and the patient's right or front on the left.
     """
-    traced = [d.slices[segment] for d in drawings for segment in segments if d.counts[segment]]
+    traced = [d.slices(segment) for d in drawings for segment in segments if d.count(segment)]
     box = (
         grid.box_around(np.vstack(list(map(grid.corners, traced))), _MARGIN_MM) if traced else np.s_[:, :, :]
     )

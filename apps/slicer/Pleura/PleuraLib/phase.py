@@ -9,11 +9,12 @@ from typing import Any
 
 from PleuraLib.drawing import Drawing
 from PleuraLib.grid import Grid
+from PleuraLib.right_slices import RightSlices
 from PleuraLib.seen import SHARE_TO_SEE, Seen
 from PleuraLib.segments import Scratch
 
 # The server's states for which a person vouches.
-_CHECKED = frozenset({"absent", "accepted", "edited", "reviewed"})
+_CHECKED = frozenset({"absent", "out_of_view", "accepted", "edited", "reviewed"})
 
 
 class Origin(Enum):
@@ -86,6 +87,7 @@ class Phase:
     version: int = 0
     states: Mapping[str, str] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
+    right: RightSlices = field(default_factory=RightSlices)
     scratch: Scratch = ()
     conflict: str = ""
     # Organ -> the phase that its stored outline was carried from, if that phase has changed since.
@@ -130,7 +132,12 @@ class Phase:
 
     def note_stored(self, drawing: Drawing, record: Mapping[str, Any]) -> None:
         """The server has this drawing, with the `version` and `states` of `record`."""
-        self.stored, self.version, self.states = drawing, record["version"], record["states"]
+        self.stored, self.version = drawing, record["version"]
+        self.states = {**dict.fromkeys(self.states, "untraced"), **record["states"]}
+
+    def note_structures(self, names: Sequence[str]) -> None:
+        """A stored label that does not know one of the lab's structures has it untraced."""
+        self.states = {**dict.fromkeys(names, "untraced"), **self.states}
 
     @property
     def status(self) -> Status:

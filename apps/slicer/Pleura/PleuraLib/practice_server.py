@@ -11,10 +11,12 @@ import SimpleITK as sitk
 from PleuraLib.drawing import Drawing
 from PleuraLib.files import drawing_file, read_drawing, read_volume, scratch_file
 from PleuraLib.grid import Grid
-from PleuraLib.organs import ORGANS
 from PleuraLib.server import Reply, Server
+from PleuraLib.structures import ORGANS
 
 PHASES = ("0", "1", "2")
+OWN_STRUCTURE = "heart"
+_STRUCTURES = {"structures": [{"name": OWN_STRUCTURE, "own": True, "colour": [255, 90, 150]}]}
 _SHAPE = (8, 40, 40)
 
 
@@ -23,7 +25,7 @@ def _block_body() -> Drawing:
     masks = {organ: np.zeros(_SHAPE, bool) for organ in ORGANS}
     for number, organ in enumerate(ORGANS):
         masks[organ][np.s_[2:6, 5 * number : 5 * number + 4, 10:30] if number else np.s_[1:7, 2:38, 4:36]] = 1
-    return Drawing.blank(_SHAPE).redrawn(masks)
+    return Drawing.blank(_SHAPE).with_masks(masks)
 
 
 def _image_file(voxels: np.ndarray) -> bytes:
@@ -62,8 +64,10 @@ class PracticeServer(Server):
         subject = {"id": "practice", "done": 0, "phases": len(PHASES), "held_by": None}
         replies = {
             "worklist": Reply({"subjects": [subject], "problems": []}),
-            "practice": Reply({"phases": [{"id": phase_id, **phase} for phase_id in PHASES]}),
+            "structures": Reply(_STRUCTURES),
+            "practice": Reply({"phases": [{"id": phase_id, **phase} for phase_id in PHASES], **_STRUCTURES}),
             "image": Reply({}, self._image),
+            "spread": Reply({"next_slice": self._grid.centre.tolist()}, self._label),
             "doubt": Reply({"point": self._grid.centre.tolist()}),
         }
         prediction = {"confidence": dict.fromkeys(ORGANS, 0.9), "equivocal": [], "flags": {}, "boxes": {}}

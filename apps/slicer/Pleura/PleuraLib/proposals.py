@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
+from PleuraLib.changes import Change
 from PleuraLib.cycle import Cycle, listed
-from PleuraLib.files import drawing_file, read_drawing
+from PleuraLib.drawing import Drawing, Missing
+from PleuraLib.files import drawing_file
+from PleuraLib.grid import Point
 from PleuraLib.history import Step
 from PleuraLib.jobs import Proposal, run_job
 from PleuraLib.lung_volumes import lung_curves
-from PleuraLib.organs import ORGANS, spoken
 from PleuraLib.phase import Origin, Phase, Status, Work
 from PleuraLib.problem import Problem
 from PleuraLib.server import route
+from PleuraLib.structures import ORGANS, Structures, spoken
 from PleuraLib.tasks import Progress
-
-Point = Sequence[float]
 
 
 async def segment(cycle: Cycle, progress: Progress) -> str:
     """Propose the phase on screen. In one that is edited or approved, only its untraced organs."""
     cycle.sync()
     phase, step, seeds = cycle.current, Step("the segmentation"), _annotators_phases(cycle)
-    if not phase.drawing.untraced and (phase in seeds or phase.status is Status.APPROVED):
+    untraced = phase.drawing.untraced(cycle.structures.names)
+    if not untraced and (phase in seeds or phase.status is Status.APPROVED):
         return f"{phase.name} is edited or approved, so it stays. Show the boxes to redo one organ."
+    if (
+        cycle.reading
+        and cycle.reading["start"] == "nothing"
+        and all(p.drawing.is_blank for p in cycle.phases)
+    ):
+        return "This reading starts from nothing, so trace the first phase yourself."
     if seeds or not phase.drawing.is_blank:
         await _propagate(cycle, seeds, [phase], Origin.SEGMENTED, step, progress)
     else:
@@ -34,7 +39,7 @@ async def segment(cycle: Cycle, progress: Progress) -> str:
         _take(cycle, phase, work, Proposal.of(reply, phase), Origin.SEGMENTED, step)
     if not step.changes:
         return f"{phase.name} was left as it is."
-    return " ".join([step.told(f"Segmented phase {phase.index}."), *remarks(phase)])
+    return " ".join([step.told(f"Segmented phase {phase.index}."), *remarks(phase, cycle.structures)])
 
 
 async def propagate(cycle: Cycle, progress: Progress) -> str:
@@ -55,16 +60,6 @@ async def propagate(cycle: Cycle, progress: Progress) -> str:
     return step.told(f"Propagated to {listed(arrived)}.") if step.changes else "No phase was changed."
 
 
-async def click(
-    cycle: Cycle, phase: Phase, organ: str, inside: Sequence[Point], outside: Sequence[Point]
-) -> str:
-    return await _correct(cycle, phase, "clicks", "the click", organ=organ, inside=inside, outside=outside)
-
-
-async def redo(cycle: Cycle, phase: Phase, organ: str, box: Sequence[Point]) -> str:
-    return await _correct(cycle, phase, "redo", f"the box around the {spoken(organ)}", organ=organ, box=box)
-
-
 async def fetch_boxes(cycle: Cycle, phase: Phase) -> None:
     """DL-R's own, whatever the labels say."""
     found = await cycle.server.ask("POST", route("phases", phase.id, "segment"), query={"fresh": "true"})
@@ -75,6 +70,7 @@ async def most_doubtful(cycle: Cycle) -> tuple[Phase, str, Point]:
     """A lung whose volume is an outlier, else the least confident organ. Each call gives the next."""
     cycle.sync()
     doubts = {(p.index, organ): value for p in cycle.phases for organ, value in p.work.confidence.items()}
+    doubts = {key: value for key, value in doubts.items() if cycle.phases[key[0]].drawing.count(key[1])}
     doubts |= {(c.outlier, c.lung): -1.0 for c in lung_curves(cycle.phases) if c.outlier is not None}
     if not doubts:
         raise Problem("No proposed organ is left to check.")
@@ -82,18 +78,27 @@ async def most_doubtful(cycle: Cycle) -> tuple[Phase, str, Point]:
         cycle.visited.clear()
     index, organ = min(doubts.keys() - cycle.visited, key=lambda doubt: (doubts[doubt], doubt))
     phase = cycle.phases[index]
+    if organ not in ORGANS:
+        # The server finds no doubtful place in an own structure, so its largest slice is shown.
+        cycle.visited.add((index, organ))
+        nothing = Drawing.blank(phase.grid.shape)
+        return phase, organ, Change(nothing, phase.drawing, phase.grid).centre([organ]).tolist()
     path = route("phases", phase.id, "doubt")
     reply = await cycle.server.upload("POST", path, [drawing_file(phase.drawing, phase.grid)], organ=organ)
     cycle.visited.add((index, organ))
     return phase, organ, reply.result["point"]
 
 
-def remarks(phase: Phase) -> list[str]:
+def remarks(phase: Phase, structures: Structures) -> list[str]:
     """The organs of a phase that need attention."""
+    names, drawing = structures.names, phase.drawing
     groups = {
-        "Equivocal": [organ for organ in ORGANS if organ in phase.work.equivocal],
-        "Untraced": [] if phase.drawing.is_blank else list(phase.drawing.untraced),
-        "Absent": [organ for organ in ORGANS if organ in phase.drawing.absent],
+        "Equivocal": [name for name in names if name in phase.work.equivocal],
+        "Untraced": [] if drawing.is_blank else drawing.untraced(names),
+        **{
+            spoken(why.value).capitalize(): [n for n in names if drawing.missing.get(n) is why]
+            for why in Missing
+        },
     }
     for organ in phase.work.confidence:
         for reason in phase.work.flags.get(organ, ()):
@@ -125,7 +130,7 @@ def _take(cycle: Cycle, phase: Phase, asked: Work, proposal: Proposal, origin: O
     drawing, _, equivocal, flags = proposal
     if drawing == asked.drawing and (asked.is_annotators or asked.origin is Origin.STORED):
         return
-    given = set(ORGANS) - set(asked.drawing.untraced) if asked.is_annotators else phase.checked
+    given = asked.drawing.known if asked.is_annotators else phase.checked
     confidence = {organ: value for organ, value in proposal.confidence.items() if organ not in given}
     if asked.is_annotators:
         confidence, flags = {**asked.confidence, **confidence}, {**asked.flags, **flags}
@@ -133,14 +138,3 @@ def _take(cycle: Cycle, phase: Phase, asked: Work, proposal: Proposal, origin: O
     else:
         work = Work(drawing, origin, confidence, equivocal.intersection(confidence), flags)
     cycle.put(phase, work, step)
-
-
-async def _correct(cycle: Cycle, phase: Phase, action: str, title: str, **params: Any) -> str:
-    if params["organ"] not in ORGANS:
-        raise Problem("Select an organ in the list of segments first.")
-    cycle.sync()
-    work, path = phase.work, route("phases", phase.id, action)
-    reply = await cycle.server.upload("POST", path, [drawing_file(phase.drawing, phase.grid)], **params)
-    if not cycle.is_still(phase, work):
-        raise Problem(f"You edited phase {phase.index} meanwhile, so the model's correction was dropped.")
-    return cycle.edit(phase, read_drawing(reply.file, phase.grid), title)

@@ -25,7 +25,7 @@ class Seen:
 
     @classmethod
     def all_of(cls, drawing: Drawing) -> Seen:
-        return cls({(organ, 0): drawing.slices[organ][0] for organ in drawing.traced})
+        return cls({(organ, 0): drawing.slices(organ)[0] for organ in drawing.traced})
 
     @property
     def marks(self) -> list[Mark]:
@@ -62,6 +62,6 @@ class Seen:
     def _count(self, drawing: Drawing, organ: str, usual_axis: int) -> tuple[int, int]:
         counts = [
             (len(along & self.slices.get((organ, axis), frozenset())), len(along))
-            for axis, along in enumerate(drawing.slices[organ])
+            for axis, along in enumerate(drawing.slices(organ))
         ]
         return max([counts[usual_axis], *counts], key=lambda count: count[0] / count[1])

@@ -2,54 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import slicer
 
 from PleuraLib.drawing import LAYER_BITS, VALUES, Drawing
 from PleuraLib.grid import Grid
-from PleuraLib.organs import SEGMENTS, colour_fractions
+from PleuraLib.masks import CroppedMask
+from PleuraLib.structures import Structures
 
 BINARY_LABELMAP, CLOSED_SURFACE = "Binary labelmap", "Closed surface"
-ABSENT_SUFFIX = "_absent"
 
 
 class ScratchSegment(NamedTuple):
-    """A segment that is none of ours, such as seeds for Grow from seeds. `bits` is its mask, packed."""
+    """A segment that is none of ours, such as seeds for Grow from seeds."""
 
     id: str
     name: str
     colour: tuple[float, ...]
-    bits: bytes
-
-    @classmethod
-    def of(cls, segment_id: str, name: str, colour: tuple[float, ...], mask: np.ndarray) -> ScratchSegment:
-        return cls(segment_id, name, colour, np.packbits(mask).tobytes())
-
-    @property
-    def is_painted(self) -> bool:
-        return bool(self.bits.strip(b"\0"))
-
-    def mask(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=int(np.prod(shape))).reshape(shape)
+    mask: CroppedMask
 
 
 Scratch = tuple[ScratchSegment, ...]
 
 
 def segment_name(segment_id: str, drawing: Drawing) -> str:
-    return segment_id + ABSENT_SUFFIX if segment_id in drawing.absent else segment_id
+    """Such as `spleen`, or `spleen_absent`."""
+    return (
+        f"{segment_id}_{drawing.missing[segment_id].value}" if segment_id in drawing.missing else segment_id
+    )
 
 
-def segmentation_of(drawing: Drawing, grid: Grid, scratch: Scratch = ()) -> Any:
-    """Every segment, traced or not, so that the editor's list is the same in each phase."""
+def segmentation_of(drawing: Drawing, grid: Grid, structures: Structures, scratch: Scratch = ()) -> Any:
+    """Every segment, traced or not, so that the editor's list is the same in each phase.
+
+    An own structure has a layer to itself, since it may overlap anything.
+    """
     segmentation = scratch_segmentation((), grid)
     layers = {bits: grid.labelmap(drawing.voxels & bits) for bits in set(LAYER_BITS.values())}
-    for key in SEGMENTS:
+    for key in structures.segments:
+        layer = layers[LAYER_BITS[key]] if key in VALUES else _labelmap(drawing.cropped(key), grid)
         segment = _segment(
-            segment_name(key, drawing), colour_fractions(key), layers[LAYER_BITS[key]], VALUES[key]
+            segment_name(key, drawing), structures.colour_fractions(key), layer, VALUES.get(key, 1)
         )
         segmentation.AddSegment(segment, key)
     _add_scratch(segmentation, scratch, grid)
@@ -72,30 +67,33 @@ def segments_in(segmentation: Any) -> dict[str, Any]:
     return {key: s for key, s in segments.items() if s.GetRepresentation(BINARY_LABELMAP) is not None}
 
 
-def masks_in(segmentation: Any, grid: Grid) -> dict[str, np.ndarray]:
-    layers: dict[int, np.ndarray] = {}
+def masks_in(segmentation: Any, grid: Grid, passing_over: Container[str] = ()) -> dict[str, CroppedMask]:
+    layers: dict[int, Any] = {}
     masks = {}
     for segment_id, segment in segments_in(segmentation).items():
-        layer = segmentation.GetLayerIndex(segment_id, BINARY_LABELMAP)
-        if layer not in layers:
-            layers[layer] = grid.array(segment.GetRepresentation(BINARY_LABELMAP))
-        masks[segment_id] = layers[layer] == segment.GetLabelValue()
+        if segment_id not in passing_over:
+            layer = segmentation.GetLayerIndex(segment_id, BINARY_LABELMAP)
+            if layer not in layers:
+                layers[layer] = grid.aligned(segment.GetRepresentation(BINARY_LABELMAP))
+            masks[segment_id] = grid.mask_in(layers[layer], segment.GetLabelValue())
     return masks
 
 
-def stamp_of(segmentation: Any) -> list[tuple[str, str, int]]:
-    """Changes whenever a segment does, and costs next to nothing."""
-    return [
-        (segment_id, segment.GetName(), segment.GetRepresentation(BINARY_LABELMAP).GetMTime())
+def stamps_of(segmentation: Any) -> dict[str, tuple[str, int]]:
+    """A segment's stamp changes whenever the segment does, and costs next to nothing."""
+    return {
+        segment_id: (segment.GetName(), segment.GetRepresentation(BINARY_LABELMAP).GetMTime())
         for segment_id, segment in segments_in(segmentation).items()
-    ]
+    }
 
 
 def _add_scratch(segmentation: Any, scratch: Scratch, grid: Grid) -> None:
     for own in scratch:
-        segmentation.AddSegment(
-            _segment(own.name, own.colour, grid.labelmap(own.mask(grid.shape)), 1), own.id
-        )
+        segmentation.AddSegment(_segment(own.name, own.colour, _labelmap(own.mask, grid), 1), own.id)
+
+
+def _labelmap(mask: CroppedMask, grid: Grid) -> Any:
+    return grid.labelmap(mask.array, mask.start)
 
 
 def _segment(name: str, colour: Sequence[float], labelmap: Any, value: int) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 
 from PleuraLib.cycle import Cycle
 from PleuraLib.display import Display
-from PleuraLib.drawing import mask_in
 from PleuraLib.grid import matrix_array
+from PleuraLib.masks import slice_box
 from PleuraLib.phase import Phase
 from PleuraLib.seen import Mark
 
@@ -54,7 +54,7 @@ class Watching:
         phase = self._cycle.current
         if self._has_just_lasted(phase, (phase.work, outlined, slices), self._elapsed(), _MONTAGE_SECONDS):
             axis, drawn = phase.grid.slice_axis, phase.drawing.slices
-            marks = [(s, axis, index) for s in outlined for index in drawn[s][axis].intersection(slices)]
+            marks = [(s, axis, index) for s in outlined for index in drawn(s)[axis].intersection(slices)]
             self._cycle.note_seen(phase, marks)
 
     def _elapsed(self) -> float:
@@ -83,21 +83,19 @@ def _marks_in_view(
 ) -> list[Mark]:
     """`to_ras` is from the view's pixels, of which it has `size`. A view across the slices shows none."""
     grid, drawing = phase.grid, phase.drawing
-    to_view = (np.linalg.inv(to_ras) @ grid.ijk_to_ras)[:3, [2, 1, 0, 3]]
-    depth = to_view[2]
-    axis = int(np.abs(depth[:3]).argmax())
-    others = [other for other in range(3) if other != axis]
-    lengths = np.array(grid.shape)[others]
-    if np.abs(depth[others]) @ lengths > abs(depth[axis]):
+    if (plane := grid.plane_at(to_ras)) is None:
         return []
-    index = int(np.rint(-(depth[others] @ lengths / 2 + depth[3]) / depth[axis]))
-    due = [s for s in outlined if index in drawing.slices[s][axis] and not phase.seen.has((s, axis, index))]
+    axis, index = plane
+    due = [s for s in outlined if index in drawing.slices(s)[axis] and not phase.seen.has((s, axis, index))]
     if not due:
         return []
+    to_view = (np.linalg.inv(to_ras) @ grid.ijk_to_ras)[:2, [2, 1, 0, 3]]
+    others = [other for other in range(3) if other != axis]
+    lengths = np.array(grid.shape)[others]
     rows, columns = np.ogrid[: lengths[0], : lengths[1]]
     in_view = np.ones(lengths, bool)
     for line, pixels in zip(to_view, size):
         position = line[others[0]] * rows + line[others[1]] * columns + line[axis] * index + line[3]
         in_view &= (position >= 0) & (position < pixels)
-    plane = drawing.voxels.take(index, axis)
-    return [(s, axis, index) for s in due if in_view[mask_in(plane, s)].mean() >= _LEAST_SHARE_IN_VIEW]
+    masks = {s: drawing.mask(s, slice_box(grid.shape, axis, index)).squeeze(axis) for s in due}
+    return [(s, axis, index) for s in due if in_view[masks[s]].mean() >= _LEAST_SHARE_IN_VIEW]

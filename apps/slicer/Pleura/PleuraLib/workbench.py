@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from PleuraLib import proposals
+from PleuraLib.assignments import Assignments
+from PleuraLib.comparison import Comparison
 from PleuraLib.cycle import Cycle
 from PleuraLib.display import Choices, Display
-from PleuraLib.drafts import Drafts
 from PleuraLib.opening import open_subject
 from PleuraLib.pointing import Pointing
 from PleuraLib.problem import Problem
 from PleuraLib.server import Server, route
+from PleuraLib.structures import ONLY_ORGANS, Structures, spoken
 from PleuraLib.tasks import Tasks
 from PleuraLib.watching import Watching
 from PleuraLib.worklist import Row, matching
@@ -40,6 +42,7 @@ class Workbench:
         self._passed: set[str] = set()
         self.search = ""
         self.problems: list[str] = []
+        self.structures, self.assignments = ONLY_ORGANS, Assignments()
         self.choices = Choices()
         self.subject: OpenSubject | None = None
         tasks.in_background(self._renew_lease)
@@ -51,6 +54,10 @@ class Workbench:
     @property
     def worklist(self) -> list[Row]:
         return matching(self._rows, self.search)
+
+    @property
+    def subjects(self) -> list[str]:
+        return sorted(row.subject for row in self._rows)
 
     @property
     def is_connected(self) -> bool:
@@ -66,23 +73,39 @@ class Workbench:
         """The open subject stays open if this is only a new login."""
         if self.cycle and (server.address, server.user) != (self.server.address, self.server.user):
             raise Problem("Close the subject before you change the server or your name.")
-        self._server = server
+        self._server, self.assignments = server, Assignments()
         if self.cycle:
             self.cycle.server = server
         await self.refresh()
 
     async def refresh(self) -> None:
         listing = await self.server.ask("GET", route("worklist"))
-        drafts = Drafts(self._drafts_folder, self.server.user)
-        self._rows = [Row.of(record, self.server.user, drafts) for record in listing["subjects"]]
+        self._rows = [Row.of(record, self.server.user, self._drafts_folder) for record in listing["subjects"]]
         self.problems = listing["problems"]
+        try:
+            self._use_structures(await self.server.ask("GET", route("structures")))
+        except Problem as problem:
+            if problem.status == HTTPStatus.NOT_FOUND:
+                raise Problem("The server's Pleura is older than this extension. Upgrade it.") from problem
+            raise
+        if self.server.is_reviewer:
+            await self.assignments.refresh(self.server)
+
+    async def add_structure(self, name: str, *, is_sheet: bool) -> str:
+        """Unless it `is_sheet`, the server decides that by the name."""
+        reply = await self.server.ask(
+            "POST", route("structures"), json={"name": name, "sheet": is_sheet or None}
+        )
+        self._use_structures(reply)
+        await self.refresh_quietly()
+        return f"Added the {spoken(reply['added'])}. It is in the Segment Editor's list of every subject."
 
     async def refresh_quietly(self) -> None:
         """After an action that has succeeded, and must not look as if it had failed."""
         with suppress(Problem):
             await self.refresh()
 
-    async def open(self, subject: str) -> str:
+    async def open(self, subject: str, comparison: Comparison | None = None) -> str:
         """If the first phase to work on is empty, it is segmented straight away."""
         server, notes = self.server, []
         try:
@@ -93,12 +116,13 @@ class Workbench:
                 raise
             notes.append(str(problem))
         self.close()
-        drafts = Drafts(self._drafts_folder, server.user)
-        cycle, opening_notes = await open_subject(self._scene, server, drafts, subject, self._tasks.report)
+        cycle, opening_notes = await open_subject(
+            self._scene, server, self._drafts_folder, subject, self._tasks.report, comparison
+        )
         display = Display(cycle, self.choices)
         self.subject = OpenSubject(cycle, Pointing(cycle, self._tasks), display, Watching(cycle, display))
         notes += opening_notes
-        if cycle.current.drawing.is_blank:
+        if cycle.current.drawing.is_blank and not comparison:
             self._tasks.say("Segmenting…")
             self._tasks.progress = None
             try:
@@ -106,6 +130,14 @@ class Workbench:
             except Problem as problem:
                 raise Problem(" ".join([*notes, str(problem)])) from problem
         return " ".join(notes)
+
+    async def compare(self, reading: int) -> str:
+        """Open a subject with both its readings."""
+        comparison = Comparison(await self.server.ask("GET", route("readings", str(reading))))
+        # The two overlays have the same colours.
+        self.choices.changes = False
+        notes = await self.open(comparison.subject, comparison)
+        return f"{notes} Press Next difference to see where the readers differ.".strip()
 
     async def open_next(self, done: str) -> str:
         """Open the first free subject that was not left in this way before. `done` starts the message."""
@@ -147,7 +179,7 @@ class Workbench:
             if cycle.sequences.is_intact:
                 cycle.sync()
             cycle.save_seen()
-            subject.pointing.clicks.place(None)
+            subject.pointing.pick(None)
             cycle.sequences.nodes.remove()
 
     async def leave(self) -> None:
@@ -165,6 +197,11 @@ class Workbench:
     def check_scene(self) -> None:
         if self.cycle and not self.cycle.sequences.is_intact:
             self.abandon()
+
+    def _use_structures(self, reply: dict[str, Any]) -> None:
+        self.structures = Structures.of(reply)
+        if self.cycle and self.cycle.structures != self.structures.including(self.cycle.structures.own):
+            self.cycle.use_structures(self.structures)
 
     async def _renew_lease(self) -> None:
         while True:

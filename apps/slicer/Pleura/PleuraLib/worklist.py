@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from PleuraLib.drafts import Drafts
+from PleuraLib.drafts import Drafts, purpose_of
 
 
 class Row(NamedTuple):
@@ -17,17 +18,21 @@ class Row(NamedTuple):
     is_skipped: bool
 
     @classmethod
-    def of(cls, record: dict[str, Any], user: str, drafts: Drafts) -> Row:
+    def of(cls, record: dict[str, Any], user: str, drafts_folder: Path) -> Row:
         subject, skipped = record["id"], record.get("skipped")
+        reading = record.get("reading")
+        is_finished = reading is not None and reading["state"] != "open"
         is_held = record["held_by"] not in (None, user)
         parts = [f"{subject}: {record['done']} of {record['phases']} phases done"]
+        if reading:
+            parts.append("finished " * is_finished + "independent reading")
         if is_held:
             parts.append(f"with {record['held_by']}")
-        if drafts.exist_for(subject):
+        if Drafts(drafts_folder, user, purpose_of(record)).exist_for(subject):
             parts.append("unsent work")
         if skipped:
             parts.append(f"skipped by {skipped['author']}: {skipped['reason']}")
-        is_free = record["done"] < record["phases"] and not is_held and not skipped
+        is_free = record["done"] < record["phases"] and not (is_held or skipped or is_finished)
         return cls(subject, ", ".join(parts), is_free, bool(skipped))
 
 

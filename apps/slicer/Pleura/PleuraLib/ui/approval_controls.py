@@ -1,4 +1,4 @@
-"""Approving phases, and settling a conflict."""
+"""Approving phases, settling a conflict, and finishing an independent reading."""
 
 from __future__ import annotations
 
@@ -40,6 +40,13 @@ class ApprovalControls(Controls):
         )
         self.revert_button = button("Revert", "Go back to the server's label of this phase", revert)
         self.review = qt.QCheckBox("Approve as reviewed")
+        self.finish_button = button(
+            "Finish independent reading",
+            "Hand your reading to the reviewers. Press it again to take that back",
+            self._starting("Telling the server", self._finish, cancellable=False),
+            checkable=True,
+        )
+        self.options = row(self.review, self.finish_button)
         self.buttons = row(
             self.approve_button,
             self.approve_all_button,
@@ -49,9 +56,20 @@ class ApprovalControls(Controls):
         )
 
     def refresh(self) -> None:
-        self.buttons.enabled = self.is_free
-        self.keep_button.visible = bool(self.cycle.current.conflict)
-        self.review.visible = self.cycle.server.is_reviewer
+        cycle = self.cycle
+        self.buttons.enabled = self.options.enabled = self.is_free
+        self.keep_button.visible = bool(cycle.current.conflict) and not cycle.comparison
+        for widget in (self.approve_button, self.approve_all_button, self.approve_next_button):
+            widget.visible = widget.enabled = not cycle.comparison
+        self.buttons.visible = not cycle.comparison or bool(cycle.current.conflict)
+        self.review.visible = self._may_review
+        self.finish_button.visible = cycle.reading is not None
+        self.finish_button.checked = cycle.reading is not None and cycle.reading["state"] != "open"
+        self.options.visible = self._may_review or cycle.reading is not None
+
+    @property
+    def _may_review(self) -> bool:
+        return self.cycle.server.is_reviewer and not (self.cycle.reading or self.cycle.comparison)
 
     def _approve(self, phases: list[Phase], *, go_on: bool = False) -> None:
         """Asks first if the annotator's own work would be stored unseen, or a subject left unfinished."""
@@ -72,10 +90,16 @@ class ApprovalControls(Controls):
 
     async def _submit(self, phases: list[Phase], go_on: bool) -> str:
         cycle = self.cycle
-        review = cycle.server.is_reviewer and self.review.checked
+        review = self._may_review and self.review.checked
         outcome = await approval.approve(cycle, phases, self._tasks.report, review=review)
         if go_on and not any(phase.work.is_annotators for phase in cycle.phases):
             return await self._bench.open_next(f"{cycle.subject}: {outcome}")
+        await self._bench.refresh_quietly()
+        return outcome
+
+    async def _finish(self) -> str:
+        assert self.cycle.reading
+        outcome = await approval.finish_reading(self.cycle, finished=self.cycle.reading["state"] == "open")
         await self._bench.refresh_quietly()
         return outcome
 

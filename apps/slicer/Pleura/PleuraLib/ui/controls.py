@@ -33,7 +33,7 @@ class Controls:
     def put_tools_down(self) -> None:
         self._editor.put_tool_down()
         if self._bench.subject:
-            self.subject.pointing.clicks.place(None)
+            self.subject.pointing.pick(None)
 
     def _starting(self, title: str, action: Action, *, cancellable: bool = True) -> Handler:
         def start() -> None:

@@ -1,4 +1,4 @@
-"""Asking the model, correcting what it proposed, and undoing either."""
+"""Asking the model, marking what cannot be traced, and undoing."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ from collections.abc import Callable
 from functools import partial
 
 from PleuraLib import carrying, proposals
-from PleuraLib.organs import INNER_ORGANS, UNREADABLE, spoken
+from PleuraLib.drawing import Missing
+from PleuraLib.structures import SKIN, UNREADABLE, spoken
 from PleuraLib.ui import views
 from PleuraLib.ui.controls import Controls
 from PleuraLib.ui.editor import Editor
 from PleuraLib.ui.panel import Panel
 from PleuraLib.ui.widgets import button, row
 from PleuraLib.workbench import Workbench
+
+_MISSING_TIPS = {
+    Missing.ABSENT: "The child lacks the selected organ",
+    Missing.OUT_OF_VIEW: "The selected organ lies outside this scan",
+}
 
 
 class CorrectionControls(Controls):
@@ -22,18 +28,16 @@ class CorrectionControls(Controls):
         self._add_tool_buttons()
 
     def refresh(self) -> None:
-        cycle, pointing, organ = self.cycle, self.subject.pointing, self._editor.organ
+        cycle, organ = self.cycle, self._editor.organ
         self.model.enabled = self.is_free
         for widget, steps, verb, key in (
             (self.undo_button, cycle.history.done, "Undo", "Z"),
             (self.redo_button, cycle.history.undone, "Redo", "Y"),
         ):
             widget.toolTip = f"{verb} {steps[-1].title} ({key})" if steps else f"{verb} ({key})"
-        for side, widget in self.click_buttons.items():
-            widget.checked = pointing.clicks.side == side
-        self.boxes_button.checked = pointing.shows_boxes
-        self.absent_button.enabled = organ in INNER_ORGANS
-        self.absent_button.checked = organ in cycle.current.drawing.absent
+        for why, widget in self.missing_buttons.items():
+            widget.enabled = organ in cycle.structures.names and organ != SKIN
+            widget.checked = cycle.current.drawing.missing.get(organ) is why
 
     def _add_model_buttons(self) -> None:
         keyed, report = self._keys.button, self._tasks.report
@@ -62,30 +66,17 @@ class CorrectionControls(Controls):
         )
 
     def _add_tool_buttons(self) -> None:
-        keyed, toggle = self._keys.button, partial(self._keys.button, checkable=True)
-        self.click_buttons = {
-            "inside": toggle(
-                "Click +", "C", "Click where the organ is missing", partial(self._click, "inside")
-            ),
-            "outside": toggle(
-                "Click -", "Shift+C", "Click where it is too much", partial(self._click, "outside")
-            ),
+        keyed = self._keys.button
+        self.missing_buttons = {
+            why: button(spoken(why.value).capitalize(), tip, partial(self._mark_missing, why), checkable=True)
+            for why, tip in _MISSING_TIPS.items()
         }
-        self.boxes_button = toggle("Boxes", "O", "Show DL-R's boxes; drag one to redo its organ", self._boxes)
-        self.absent_button = button("Absent", "The child lacks this organ", self._absent, checkable=True)
         self.unreadable_button = button("Unreadable", "Paint a region that cannot be read", self._unreadable)
         self.undo_button = keyed("Undo", "Z Ctrl+Z U", "", self._undo)
         self.redo_button = keyed(
             "Redo", "Y Ctrl+Y Ctrl+Shift+Z", "", lambda: self._go_through(self.cycle.redo)
         )
-        self.tools = row(
-            *self.click_buttons.values(),
-            self.boxes_button,
-            self.absent_button,
-            self.unreadable_button,
-            self.undo_button,
-            self.redo_button,
-        )
+        self.marks = (*self.missing_buttons.values(), self.unreadable_button)
 
     def _undo(self) -> None:
         self.cycle.sync()
@@ -98,19 +89,9 @@ class CorrectionControls(Controls):
         self.cycle.sequences.play(False)
         self._tasks.say(undo_or_redo())
 
-    def _click(self, side: str) -> None:
-        clicks = self.subject.pointing.clicks
-        self._editor.put_tool_down()
+    def _mark_missing(self, why: Missing) -> None:
         self.cycle.sequences.play(False)
-        clicks.place(None if clicks.side == side else side)
-
-    def _boxes(self) -> None:
-        self.put_tools_down()
-        self.subject.pointing.shows_boxes = not self.subject.pointing.shows_boxes
-
-    def _absent(self) -> None:
-        organ = self._editor.organ
-        self._tasks.say(self.cycle.mark_absent(organ, organ not in self.cycle.current.drawing.absent))
+        self._tasks.say(self.cycle.mark_missing(self._editor.organ, why))
 
     def _unreadable(self) -> None:
         self._editor.select(UNREADABLE)

@@ -1,4 +1,4 @@
-"""The panel for dynamic MRI: the worklist, and the open subject's controls."""
+"""The panel for dynamic MRI: the worklist, the open subject's controls, and a reviewer's readings."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import slicer
 from PleuraLib.cycle import Cycle, listed
 from PleuraLib.server import Server
 from PleuraLib.ui import widgets
+from PleuraLib.ui.assignment_controls import AssignmentControls
 from PleuraLib.ui.panel import Panel
+from PleuraLib.ui.structure_controls import StructureControls
 from PleuraLib.ui.subject_controls import SubjectControls
 from PleuraLib.ui.worklist_controls import WorklistControls
 from PleuraLib.workbench import Workbench
 
-_WORKLIST_TAB, _SUBJECT_TAB = 0, 1
+_WORKLIST_TAB, _SUBJECT_TAB, _READINGS_TAB = 0, 1, 2
 
 
 def default_drafts_folder() -> Path:
@@ -33,11 +35,17 @@ class CyclePanel(Panel):
         self._shown: Cycle | None = None
         self.worklist = WorklistControls(self, self.bench, self.may_leave)
         self.subject = SubjectControls(self, self.bench)
+        self.structures = StructureControls(self, self.bench)
+        self.assignments = AssignmentControls(self, self.bench, self.may_leave)
         self.tabs = qt.QTabWidget()
         self.tabs.addTab(
-            widgets.page(self.login_section, self.worklist.widget, self.training_section), "Worklist"
+            widgets.page(
+                self.login_section, self.worklist.widget, self.structures.widget, self.training_section
+            ),
+            "Worklist",
         )
         self.tabs.addTab(self.subject.widget, "")
+        self.tabs.addTab(self.assignments.widget, "Double reading")
         self.widget = widgets.column(self.status, self.tabs)
         scene = slicer.mrmlScene
         self._observation = scene.AddObserver(scene.StartCloseEvent, lambda *_: self.clear_scene())
@@ -70,6 +78,10 @@ class CyclePanel(Panel):
         cycle = self.bench.cycle
         self.worklist.refresh()
         self.subject.refresh()
+        self.structures.refresh()
+        if is_reviewer := self.bench.is_connected and self.bench.server.is_reviewer:
+            self.assignments.refresh()
+        self.tabs.setTabEnabled(_READINGS_TAB, is_reviewer)
         self.tabs.setTabEnabled(_SUBJECT_TAB, cycle is not None)
         if cycle is not self._shown:
             self._shown = cycle

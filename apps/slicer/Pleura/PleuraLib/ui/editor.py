@@ -7,9 +7,9 @@ from typing import Any
 import qt
 import slicer
 
-from PleuraLib.organs import LUNGS, SEGMENTS
 from PleuraLib.segments import segments_in
 from PleuraLib.sequences import Sequences
+from PleuraLib.structures import LUNGS
 
 _TAG, _KIND = "Pleura", "vtkMRMLSegmentEditorNode"
 _FILL, _GROW = "Fill between slices", "Grow from seeds"
@@ -27,15 +27,14 @@ def editor_node() -> Any:
 
 
 class Editor:
-    """`organ` is the id of the selected segment."""
-
     def __init__(self) -> None:
-        self.organ = self._last_of_ours = LUNGS[0]
+        self._selected = self._last_of_ours = LUNGS[0]
         self._sequences: Sequences | None = None
         self._edited: Any = None
         self._is_entered = False
         self._isolation: tuple[str, str] | None = None
         self._visibilities: dict[str, bool] = {}
+        self._overwrite_modes: dict[Any, int] = {}
         # The parent of the editor's shortcuts and of nothing else, so that they can be told from others.
         self._shortcut_holder = qt.QWidget(slicer.util.mainWindow())
         self._shortcut_holder.resize(0, 0)
@@ -49,6 +48,11 @@ class Editor:
         self.widget.setMRMLScene(slicer.mrmlScene)
         self.widget.setMRMLSegmentEditorNode(editor_node())
 
+    @property
+    def organ(self) -> str:
+        """The id of the selected segment."""
+        return str(self.widget.currentSegmentID() or self._selected)
+
     def attach(self, sequences: Sequences | None) -> None:
         self.put_tool_down()
         self._drop_previews()
@@ -57,13 +61,12 @@ class Editor:
         self.widget.setSegmentationNode(sequences.segmentation if sequences else None)
         if sequences:
             self.widget.setSourceVolumeNode(sequences.volume)
-            # Otherwise painting an organ erases the skin beneath it, whatever its layer.
-            editor_node().SetOverwriteMode(slicer.vtkMRMLSegmentEditorNode.OverwriteNone)
             self.select(self._last_of_ours)
+        self._forbid_overwriting(sequences.segmentation if sequences else None)
         self._update_shortcuts()
 
     def select(self, organ: str) -> None:
-        self.organ = organ
+        self._selected = organ
         self.widget.setCurrentSegmentID(organ)
 
     def put_tool_down(self) -> None:
@@ -72,17 +75,17 @@ class Editor:
     def tick(self) -> None:
         if self._sequences is None:
             return
-        if selected := self.widget.currentSegmentID():
-            self.organ = selected
+        self._selected = self.organ
         segmentation = self._sequences.segmentation.GetSegmentation()
         if segmentation is not self._edited:
             self._edited = segmentation
             self._drop_previews()
             self.select(self.organ if segmentation.GetSegment(self.organ) else self._last_of_ours)
-        if self.organ in SEGMENTS:
+        if self.organ in self._sequences.structures.segments:
             self._last_of_ours = self.organ
         effect = editor_node().GetActiveEffectName()
-        self._isolate(effect, self._sequences.segmentation)
+        self._isolate(effect, self._sequences)
+        self._forbid_overwriting(self._sequences.segmentation)
         if effect:
             # A stroke would land in whichever phase was passing.
             self._sequences.play(False)
@@ -112,6 +115,18 @@ class Editor:
                 if shortcut.key.toString().rpartition("+")[2] in _UNDO_LETTERS:
                     shortcut.enabled = False
 
+    def _forbid_overwriting(self, segmentation: Any) -> None:
+        """Otherwise a stroke erases the skin and every structure beneath it, whatever their layers.
+
+        This holds for Slicer's own Segment Editor module too, which gets its setting back afterwards.
+        """
+        for node in slicer.util.getNodesByClass(_KIND):
+            if segmentation and node.GetSegmentationNode() is segmentation:
+                self._overwrite_modes.setdefault(node, node.GetOverwriteMode())
+                node.SetOverwriteMode(node.OverwriteNone)
+            elif node in self._overwrite_modes:
+                node.SetOverwriteMode(self._overwrite_modes.pop(node))
+
     def _drop_previews(self) -> None:
         """A preview outlives its segmentation, and Apply would write it into whichever came next."""
         if self._sequences is None:
@@ -127,7 +142,7 @@ class Editor:
             if preview.GetName() == preview_name:
                 slicer.mrmlScene.RemoveNode(preview)
 
-    def _isolate(self, effect: str, node: Any) -> None:
+    def _isolate(self, effect: str, sequences: Sequences) -> None:
         """Show these two effects only the organ in hand and the annotator's own segments.
 
         They read and replace every visible segment. The skin leaves them no empty voxel to fill, and with
@@ -136,11 +151,12 @@ class Editor:
         isolation = (effect, self._last_of_ours) if effect in (_FILL, _GROW) else None
         if isolation == self._isolation:
             return
+        node = sequences.segmentation
         self._isolation, display = isolation, node.GetDisplayNode()
         for segment, visible in self._visibilities.items():
             display.SetSegmentVisibility(segment, visible)
         self._visibilities = {}
         if isolation:
-            for segment in segments_in(node.GetSegmentation()).keys() & SEGMENTS:
+            for segment in segments_in(node.GetSegmentation()).keys() & sequences.structures.segments:
                 self._visibilities[segment] = bool(display.GetSegmentVisibility(segment))
                 display.SetSegmentVisibility(segment, segment == self._last_of_ours)

@@ -72,7 +72,8 @@ class MontageWindow:
         window = (display.GetWindowLevelMin(), display.GetWindowLevelMax())
         content = (montage, phase.work, outlined, window)
         if self._pixmaps.get(phase, (None,))[0] != content:
-            picture = montage.picture(cycle.sequences.voxels(phase.index), window, phase.drawing, outlined)
+            voxels = cycle.sequences.voxels(phase.index)
+            picture = montage.picture(voxels, window, phase.drawing, outlined, cycle.structures)
             self._pixmaps[phase] = (content, _pixmap(picture))
         pixmap = self._pixmaps[phase][1]
         if self._shown is None or self._shown[2] is not pixmap:

@@ -9,9 +9,9 @@ import slicer
 
 from PleuraLib.changes import describe
 from PleuraLib.lung_volumes import lung_curves
-from PleuraLib.organs import in_words, spoken
 from PleuraLib.phase import Phase
 from PleuraLib.proposals import remarks
+from PleuraLib.structures import in_words, spoken
 from PleuraLib.ui import views
 from PleuraLib.ui.controls import Controls
 from PleuraLib.ui.editor import Editor
@@ -93,7 +93,7 @@ class PhaseControls(Controls):
             phase.conflict,
             cycle.draft_trouble,
             *_stale(phase),
-            *remarks(phase),
+            *remarks(phase, cycle.structures),
             *outliers,
             _still_to_see(phase),
         ]

@@ -7,7 +7,7 @@ from typing import Any
 import qt
 
 from PleuraLib.lung_volumes import Curve
-from PleuraLib.organs import COLOURS, spoken
+from PleuraLib.structures import COLOURS, spoken
 
 _WIDTH, _HEIGHT, _CAPTION_HEIGHT, _MARGIN = 360, 110, 20, 10
 _BACKGROUND, _CURSOR, _ALARM = (32, 34, 38), (62, 66, 74), (255, 90, 80)

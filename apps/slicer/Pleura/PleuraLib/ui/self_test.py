@@ -13,10 +13,11 @@ import slicer
 
 from PleuraLib.approval import approve
 from PleuraLib.files import scratch_folder
-from PleuraLib.organs import SKIN
+from PleuraLib.masks import whole_box
 from PleuraLib.phase import Status
-from PleuraLib.practice_server import PHASES, PracticeServer
+from PleuraLib.practice_server import OWN_STRUCTURE, PHASES, PracticeServer
 from PleuraLib.segments import CLOSED_SURFACE, masks_in
+from PleuraLib.structures import SKIN
 from PleuraLib.ui import views
 from PleuraLib.ui.cycle_panel import CyclePanel
 from PleuraLib.ui.panel import Panel
@@ -70,20 +71,29 @@ def check_xray_panel() -> None:
 
 
 def _check_painting(panel: CyclePanel, server: PracticeServer) -> None:
-    editor, phase = panel.subject.editor, panel.subject.phases.cycle.current
+    phase, body = panel.subject.phases.cycle.current, server.body
     stroke = np.zeros(phase.grid.shape, bool)
     stroke[_STROKE] = True
-    editor.select("left_lung")
-    editor.widget.setActiveEffectByName("Paint")
-    add = slicer.qSlicerSegmentEditorAbstractEffect.ModificationModeAdd
-    editor.widget.activeEffect().modifySelectedSegmentByLabelmap(phase.grid.labelmap(stroke), add)
-    editor.put_tool_down()
-    _settle(panel)
-    masks, body = _on_screen(panel), server.body
+    masks = _paint(panel, OWN_STRUCTURE, stroke)
+    assert np.array_equal(masks[OWN_STRUCTURE], stroke), "The stroke in an own structure is misplaced."
+    assert np.array_equal(masks["left_lung"], body.mask("left_lung")), "An own structure damaged an organ."
+    _press(panel, panel.subject.corrections.undo_button)
+    masks = _paint(panel, "left_lung", stroke)
     assert phase.status is Status.EDITED, "The stroke went unnoticed."
     assert np.array_equal(masks[SKIN], body.mask(SKIN)), "Painting an organ damaged the skin."
     assert np.array_equal(masks["left_lung"], body.mask("left_lung") | stroke), "The stroke is misplaced."
     assert np.array_equal(masks["right_lung"], body.mask("right_lung") & ~stroke), "Two organs overlap."
+
+
+def _paint(panel: CyclePanel, segment: str, stroke: np.ndarray) -> dict[str, np.ndarray]:
+    editor, grid = panel.subject.editor, panel.subject.phases.cycle.current.grid
+    editor.select(segment)
+    editor.widget.setActiveEffectByName("Paint")
+    add = slicer.qSlicerSegmentEditorAbstractEffect.ModificationModeAdd
+    editor.widget.activeEffect().modifySelectedSegmentByLabelmap(grid.labelmap(stroke), add)
+    editor.put_tool_down()
+    _settle(panel)
+    return _on_screen(panel)
 
 
 def _check_looking(panel: CyclePanel) -> None:
@@ -106,17 +116,26 @@ def _check_looking(panel: CyclePanel) -> None:
 
 
 def _check_pointing(panel: CyclePanel) -> None:
-    controls = panel.subject.corrections
+    controls = panel.subject.slices
     pointing = controls.subject.pointing
     _press(panel, controls.click_buttons["inside"])
     assert pointing.clicks.side == "inside", "Slicer is not placing points."
+    _press(panel, controls.lasso_buttons["outside"])
+    pointing.clicks.lists["outside"].AddControlPointWorld(*controls.cycle.current.grid.centre)
+    _settle(panel)
+    assert pointing.lasso.curve.GetNumberOfControlPoints() == 1, "The lasso does not follow the mouse."
+    _press(panel, controls.right_button)
+    _press(panel, controls.spread_button)
+    assert panel.tasks.message.startswith("Spread from 1 slice."), "Spread does not know the slice on screen."
     _press(panel, controls.boxes_button)
     assert panel.subject.editor.organ in pointing.boxes.rois, "The selected organ has no box."
 
 
 def _on_screen(panel: CyclePanel) -> dict[str, np.ndarray]:
     cycle = panel.subject.phases.cycle
-    return masks_in(cycle.sequences.segmentation.GetSegmentation(), cycle.current.grid)
+    grid = cycle.current.grid
+    masks = masks_in(cycle.sequences.segmentation.GetSegmentation(), grid)
+    return {key: mask.within(whole_box(grid.shape)) for key, mask in masks.items()}
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from PleuraLib.ui.correction_controls import CorrectionControls
 from PleuraLib.ui.editor import Editor
 from PleuraLib.ui.panel import Panel
 from PleuraLib.ui.phase_controls import PhaseControls
+from PleuraLib.ui.settling_controls import SettlingControls
+from PleuraLib.ui.slice_controls import SliceControls
 from PleuraLib.workbench import OpenSubject, Workbench
 
 
@@ -20,15 +22,21 @@ class SubjectControls:
         self.phases = phases = PhaseControls(panel, bench, editor)
         self.corrections = corrections = CorrectionControls(panel, bench, editor)
         self.approval = ApprovalControls(panel, bench, editor)
+        self.slices, self.settling = (
+            SliceControls(panel, bench, editor),
+            SettlingControls(panel, bench, editor),
+        )
         self.widget = widgets.page(
             phases.strip.widget,
             phases.remarks,
-            phases.playing,
+            widgets.row(phases.playing, corrections.undo_button, corrections.redo_button),
             phases.looking,
             corrections.model,
-            corrections.tools,
+            self.slices.tools,
+            widgets.row(self.slices.spread_button, self.slices.right_button, *corrections.marks),
             self.approval.buttons,
-            self.approval.review,
+            self.approval.options,
+            self.settling.widget,
             editor.widget,
             phases.plot.widget,
         )
@@ -52,7 +60,7 @@ class SubjectControls:
         if self._shown and self._shown is self._bench.subject:
             self.editor.tick()
             self._shown.cycle.sync()
-            self._shown.pointing.tick(self.editor.organ)
+            self._shown.pointing.tick(self.editor.organ, is_pressed=views.is_mouse_pressed())
             self._shown.display.tick(self.editor.organ)
             self.phases.watch(is_entered=self._panel.is_entered)
 
@@ -67,5 +75,5 @@ class SubjectControls:
                 self._has_shown_any = True
         self.widget.enabled = subject is not None
         if subject:
-            for controls in (self.phases, self.corrections, self.approval):
+            for controls in (self.phases, self.corrections, self.slices, self.approval, self.settling):
                 controls.refresh()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import qt
 import slicer
 
 from PleuraLib.grid import vtk_matrix
@@ -73,6 +74,10 @@ def is_shown(volume: Any) -> bool:
 def show_overlay(volume: Any) -> None:
     """None hides it."""
     slicer.util.setSliceViewerLayers(foreground=volume, foregroundOpacity=_OVERLAY_OPACITY)
+
+
+def is_mouse_pressed() -> bool:
+    return bool(qt.QApplication.mouseButtons() & qt.Qt.LeftButton)
 
 
 def jump_to(point: Sequence[float]) -> None:

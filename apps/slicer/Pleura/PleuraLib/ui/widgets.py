@@ -38,6 +38,27 @@ def label(*, lines: int = 0) -> Any:
     return widget
 
 
+class Choice:
+    """A drop-down list that keeps what is chosen when its entries change."""
+
+    def __init__(self) -> None:
+        self.widget = qt.QComboBox()
+        # Or a long entry would widen the panel.
+        self.widget.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self._entries: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return str(self.widget.currentText)
+
+    def offer(self, entries: list[str]) -> None:
+        if entries != self._entries:
+            chosen, self._entries = self.text, entries
+            self.widget.clear()
+            self.widget.addItems(entries)
+            self.widget.currentIndex = entries.index(chosen) if chosen in entries else 0
+
+
 def progress_bar() -> Any:
     widget = qt.QProgressBar()
     widget.textVisible = False
