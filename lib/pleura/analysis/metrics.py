@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
-from pleura.imaging.organs import Organ
+from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Grid
 
 SURFACE_TOLERANCE_MM = 3.0
@@ -21,7 +21,7 @@ class Distances:
     mean_surface_mm: float
 
 
-def readable_masks(truth: Label, other: Label, organ: Organ) -> tuple[np.ndarray, np.ndarray]:
+def readable_masks(truth: Label, other: Label, organ: Structure) -> tuple[np.ndarray, np.ndarray]:
     """The organ in both labels, on the truth's grid, less the truth's unreadable region."""
     first, second = truth.mask(organ), other.on(truth.grid).mask(organ)
     return (
