@@ -231,7 +231,7 @@ def lab_app(tmp_path):
 
 def test_a_labs_own_models_are_listed_and_propose_like_any_other(studies, lab_app, tmp_path):
     bright = toy_image(7).array > 800
-    assert list(load_app(str(lab_app), studies, {}).info()["models"])[3:] == ["our_liver", "our_spleen"]
+    assert list(load_app(str(lab_app), studies, {}).info()["models"])[4:] == ["our_liver", "our_spleen"]
     with toy_server(studies, lab_app) as server:
         annotator = Annotator(server.address, tmp_path)
         annotator.next_sample(image="loose")
