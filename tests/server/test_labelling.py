@@ -157,7 +157,7 @@ def test_uncertainty_is_scored_in_the_background_for_each_model_version(studies,
         assert client.next_id(strategy="uncertainty") == "folder_ph2"
 
         loaded = []
-        server.patch.setattr(Segmenter, "load", lambda folder: loaded.append(folder.name) or server.model)
         ModelVersions(server.service.folder).add(lambda folder: None, Verdict(True, "Better."))
+        server.patch.setattr(Segmenter, "load", lambda folder: loaded.append(folder.name) or server.model)
         assert client.get("/pleura/subjects/cycle").json()["phases"][0]["confidence"] == {}
         assert client.run("loose").is_success and loaded == ["v0001"]
