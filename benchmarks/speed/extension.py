@@ -1,6 +1,7 @@
 """How long the Slicer extension holds the window's thread, on a simulated child of 320 x 320 x 35 voxels.
 
 Each step is timed with the seven organs alone, and with five structures of a lab's own beside them.
+A row gives both in milliseconds, and their ratio.
 """
 
 import time
@@ -20,7 +21,6 @@ from PleuraLib.segments import BINARY_LABELMAP
 from PleuraLib.sequences import Sequences
 from PleuraLib.server import Server
 from PleuraLib.structures import ONLY_ORGANS
-from timing import row
 
 from desktop_slicer import desktop_slicer
 from pleura.imaging.formats import nifti_gz_bytes
@@ -83,7 +83,7 @@ def steps(scene, folder, image_file, label):
 
     return {
         "load one phase's image": lambda: read_volume(image_file, ".nii.gz"),
-        f"look for edits in {PHASES} phases, 20 times": lambda: [cycle.sync() for _ in range(20)],
+        f"look for edits in {PHASES} phases": cycle.sync,
         "take in a stroke and save the draft": stroke,
         "undo a stroke": cycle.undo,
         "take in a propagated phase and save its draft": arrival,
@@ -109,5 +109,4 @@ def main(scratch: Path) -> None:
         for title in plain:
             spent = [(seconds(plain[title]), seconds(own[title])) for _ in range(REPEATS)]
             without, with_own = map(median, zip(*spent, strict=True))
-            row(title, "320x320x35", without)
-            row(title, f"with five own structures ({with_own / without:.2f} times)", with_own)
+            print(f"| {title} | {1000 * without:.1f} | {1000 * with_own:.1f} | {with_own / without:.1f} |")
