@@ -17,7 +17,7 @@ from pleura.networks.click_head import ClickHead
 from pleura.networks.runtime import device
 from pleura.segmentation.click_features import REACH_MM, candidates
 from pleura.segmentation.corrections import Slices, lumps, with_mask
-from pleura.segmentation.evidence import Evidence, Window, abcnet_draft, gather_evidence
+from pleura.segmentation.evidence import Evidence, ScanWindow, abcnet_draft, gather_evidence
 from pleura.segmentation.segmenter import Segmenter
 from pleura.segmentation.shape_interpolation import signed_distances
 
@@ -146,7 +146,7 @@ def _mended(
     marks = {adding: wrong for adding, some in marks.items() if (wrong := some & (mask != adding)).any()}
     if (marked := Box.around(np.logical_or.reduce([*marks.values(), np.zeros_like(mask)]))) is None:
         return mask
-    window, mended = Window.around(marked, REACH_MM, scan.grid), mask.copy()
+    window, mended = ScanWindow.around(marked, REACH_MM, scan.grid), mask.copy()
     if organ.is_sheet:
         # A sheet has no inside to judge by: an outside mark erases its surroundings.
         if False in marks:
@@ -200,9 +200,11 @@ def _comes_to_the_end_of_reach(changed: np.ndarray, marked: Box, grid: Grid) -> 
     )
 
 
-def _rest_of_lump(disputed: np.ndarray, changed: np.ndarray, marks: np.ndarray, window: Window) -> np.ndarray:
+def _rest_of_lump(
+    disputed: np.ndarray, changed: np.ndarray, marks: np.ndarray, window: ScanWindow
+) -> np.ndarray:
     """The whole of each marked lump that ABCNet disputes too, where the head has taken what it could see."""
-    whole = Window(Box.whole(marks.shape), window.grid)
+    whole = ScanWindow(Box.whole(marks.shape), window.grid)
     numbers = np.zeros(marks.shape, np.int32)
     whole.of(numbers)[:] = lumps(whole.of(disputed), whole.spacing)
     close = ndimage.distance_transform_edt(~window.of(marks), window.spacing) < 0.6 * REACH_MM

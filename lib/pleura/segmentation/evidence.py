@@ -35,14 +35,14 @@ TEXTURE_COMPONENTS = 12
 
 
 @dataclass(frozen=True)
-class Window:
+class ScanWindow:
     """A box of whole voxels on a scan's grid. Its arrays have the scan's own slices along the first axis."""
 
     box: Box
     grid: Grid
 
     @classmethod
-    def around(cls, box: Box, margin_mm: float, grid: Grid) -> Window:
+    def around(cls, box: Box, margin_mm: float, grid: Grid) -> ScanWindow:
         return cls(box.enlarged(np.ceil(margin_mm / grid.spacing)).clipped(grid.shape), grid)
 
     @property
@@ -92,7 +92,7 @@ class FeatureMap:
 class Evidence:
     """Over a window: the image, the model's logits if it found the structure, and the edge features."""
 
-    window: Window
+    window: ScanWindow
     brightness: np.ndarray
     abcnet_logits: np.ndarray | None = None
     logits: np.ndarray | None = None
@@ -118,7 +118,12 @@ def abcnet_draft(
 
 
 def gather_evidence(
-    model: Model, scan: Volume, label: Label, structure: Structure, draft: np.ndarray | None, window: Window
+    model: Model,
+    scan: Volume,
+    label: Label,
+    structure: Structure,
+    draft: np.ndarray | None,
+    window: ScanWindow,
 ) -> Evidence:
     """`draft` comes from `abcnet_draft`, and `label`, on the scan's grid, holds the other organs."""
     brightness = 3 * (np.ascontiguousarray(window.of(scan.array)) / np.float32(SCALE[1])) ** GAMMA - 1
@@ -140,7 +145,7 @@ def gather_evidence(
 
 @torch.inference_mode()
 def _read_edges(
-    model: Model, window: Window, brightness: np.ndarray, masks: np.ndarray, wanted: int
+    model: Model, window: ScanWindow, brightness: np.ndarray, masks: np.ndarray, wanted: int
 ) -> tuple[np.ndarray, tuple[FeatureMap, ...]]:
     assert model.edges is not None
     cells = np.take(edge_crop(window.box, window.grid).shape, window.axes)

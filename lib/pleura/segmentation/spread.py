@@ -17,13 +17,13 @@ from pleura.imaging.volume import Volume
 from pleura.segmentation.corrections import Slices, with_mask
 from pleura.segmentation.crops import CLICK_STRENGTH, Crop
 from pleura.segmentation.delineation import SMALLEST_PART, run_abcnet
-from pleura.segmentation.evidence import FAR_OUTSIDE, Window, abcnet_draft, gather_evidence
+from pleura.segmentation.evidence import FAR_OUTSIDE, ScanWindow, abcnet_draft, gather_evidence
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
 from pleura.segmentation.shape_interpolation import (
     interpolate_sheet,
 )
-from pleura.segmentation.spread_scores import Stack, score_voxels
+from pleura.segmentation.spread_scores import SpreadStack, score_voxels
 
 MARGIN_MM = 14.0
 # Where nothing is drafted, the structure may go on this far beyond the outermost drawn slice.
@@ -102,7 +102,9 @@ def _spread_solid(
     return result, doubt
 
 
-def _stack(model: Model, scan: Volume, label: Label, structure: Structure, right: Slices) -> Stack | None:
+def _stack(
+    model: Model, scan: Volume, label: Label, structure: Structure, right: Slices
+) -> SpreadStack | None:
     """None if no right slice comes near the structure."""
     mask, grid = label.mask(structure), scan.grid
     on_right, box = right.mask(grid.shape), Box.around(mask)
@@ -116,7 +118,9 @@ def _stack(model: Model, scan: Volume, label: Label, structure: Structure, right
         holding = Slices.holding(drawn, right.axis).mask(grid.shape)
         draft = draft if dice(drawn, (draft > 0) & holding) >= LEAST_AGREEMENT else None
     drafted = None if draft is None else Box.around(draft > 0)
-    window = Window.around(box.union(drafted) if drafted else box.enlarged(overhang // 2), MARGIN_MM, grid)
+    window = ScanWindow.around(
+        box.union(drafted) if drafted else box.enlarged(overhang // 2), MARGIN_MM, grid
+    )
     indices = np.array(right.indices) - int(window.box.lower[right.axis])
     indices = indices[(indices >= 0) & (indices < window.box.size[right.axis])]
     if not len(indices):
@@ -126,7 +130,7 @@ def _stack(model: Model, scan: Volume, label: Label, structure: Structure, right
     taken = np.zeros(flat.shape, bool)
     if isinstance(structure, Organ) and structure is not Organ.SKIN:
         taken = (flat > Organ.SKIN.value) & (flat != structure.value)
-    stack = Stack(evidence, window.axes.index(right.axis), indices, window.of(mask), taken)
+    stack = SpreadStack(evidence, window.axes.index(right.axis), indices, window.of(mask), taken)
     if draft is None or not isinstance(structure, Organ):
         return stack
     guide = np.full(grid.shape, -1, np.float32)
@@ -141,7 +145,7 @@ def _stack(model: Model, scan: Volume, label: Label, structure: Structure, right
     return stack
 
 
-def _tidied(stack: Stack, mask: np.ndarray) -> np.ndarray:
+def _tidied(stack: SpreadStack, mask: np.ndarray) -> np.ndarray:
     """With the annotator's own lumps, and without new holes, new islands, or ends that were cut off."""
     shown, right = stack.shown, stack.right
     mask = np.where(stack.kept_lumps, shown, mask) & ~stack.taken

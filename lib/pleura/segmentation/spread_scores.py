@@ -49,7 +49,7 @@ CHANCE_TRUST = 0.1
 
 
 @dataclass
-class Stack:
+class SpreadStack:
     """One structure's window, with the drawn slices' axis first in every array but the evidence's."""
 
     evidence: Evidence
@@ -140,7 +140,7 @@ class Stack:
         return draft
 
 
-def score_voxels(stack: Stack) -> np.ndarray:
+def score_voxels(stack: SpreadStack) -> np.ndarray:
     """The logit that each voxel belongs to the structure."""
     opinions, weights = gather_opinions(stack), WITHOUT_MODEL if stack.modelled is None else WITH_MODEL
     away_mm = np.abs(np.arange(len(stack.shown))[:, None] - stack.right).min(axis=1) * stack.spacing[0]
@@ -156,7 +156,7 @@ def score_voxels(stack: Stack) -> np.ndarray:
     return stack.of(stack.evidence.window.blurred(stack.in_window(scores.clip(-8, 8)), SMOOTHING_MM))
 
 
-def gather_opinions(stack: Stack) -> dict[str, np.ndarray]:
+def gather_opinions(stack: SpreadStack) -> dict[str, np.ndarray]:
     shown, right, spacing = stack.shown, stack.right, stack.spacing
     drawn = signed_distances(shown[right], spacing)
     flow = follow_outlines(stack.of(stack.evidence.brightness), drawn, right, spacing)
@@ -181,7 +181,7 @@ def gather_opinions(stack: Stack) -> dict[str, np.ndarray]:
     return opinions | {"shape": shape.clip(-20, 10)}
 
 
-def _screen(stack: Stack, drawn: np.ndarray) -> np.ndarray:
+def _screen(stack: SpreadStack, drawn: np.ndarray) -> np.ndarray:
     """The draft's signed distances, moved as the right slices were, and weighted by what the draft knows.
 
     What stood on a right slice before its correction is gone, so it is estimated from the slices beside it.
@@ -209,7 +209,7 @@ def _screen(stack: Stack, drawn: np.ndarray) -> np.ndarray:
     return trust * 4 * np.tanh(moved / 1.5) * stack.drafted[:, None, None]
 
 
-def _likeness(stack: Stack, scores: np.ndarray, guessed_noise: float) -> np.ndarray:
+def _likeness(stack: SpreadStack, scores: np.ndarray, guessed_noise: float) -> np.ndarray:
     """From about -1 to 1: how much each voxel looks like the inside on the right slices.
 
     A few voxels of the other slices join in with the `scores` as weak labels, so that one right slice, or

@@ -14,7 +14,7 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.networks.runtime import device
 from pleura.segmentation.click_features import candidates
-from pleura.segmentation.evidence import Evidence, Window, abcnet_draft, gather_evidence
+from pleura.segmentation.evidence import Evidence, ScanWindow, abcnet_draft, gather_evidence
 from pleura.segmentation.model import Model
 from pleura.segmentation.shape_interpolation import signed_distances
 from pleura.simulation.noise import smooth_noise
@@ -80,7 +80,7 @@ def seen_organ(rng: np.random.Generator, model: Model, case: Case) -> tuple[Evid
         return None
     organ = Organ(rng.choice(organs[1:] or organs))
     box, label = case.boxes[organ], Label(case.scan.with_array(case.flat))
-    window = Window.around(box, MARGIN_MM, case.scan.grid)
+    window = ScanWindow.around(box, MARGIN_MM, case.scan.grid)
     draft = abcnet_draft(model, case.scan, organ, box)
     return gather_evidence(model, case.scan, label, organ, draft, window), window.of(case.mask(organ))
 
