@@ -90,9 +90,9 @@ def measure(
         if changes_volume(whole, cycle[0].label.grid):
             volumes[organ] = {phase: q.flagged(VOLUME_CHANGES) for phase, q in volumes[organ].items()}
     twice = [one for one, found in volumes.items() if sum(q.value > 0 for q in found.values()) > 1]
-    leading = [one for one in twice if one in LUNGS] or [
-        one for one in twice if one in HEMIDIAPHRAGMS and _is_checked(volumes, one)
-    ]
+    leading: list[Structure] = [one for one in twice if one in LUNGS]
+    if not leading:
+        leading = [one for one in twice if one in HEMIDIAPHRAGMS and _is_checked(volumes, one)]
     usable = [p for p, (label, _) in enumerate(cycle) if leading and set(leading) <= set(label.traced)]
     if end_phases and len(set(end_phases) & set(usable)) < 2:
         raise PleuraError(
@@ -184,7 +184,8 @@ class _Breath:
             if found:
                 regional[lung], surfaces[lung] = places, surface
             figures |= {(name, lung.key): quantity for name, quantity in found.items()}
-        for structure in (*SOLID_ORGANS, *(one for one in self._volumes if isinstance(one, OwnStructure))):
+        moving: list[Structure] = [*SOLID_ORGANS, *(o for o in self._volumes if isinstance(o, OwnStructure))]
+        for structure in moving:
             if at_ends := self._at_ends(structure, ends, doubts):
                 figures |= {
                     (name, structure.key): q for name, q in self._displacement(structure, ends, at_ends)

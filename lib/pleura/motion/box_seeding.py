@@ -32,7 +32,7 @@ class BoxSeeding:
         }
         for neighbour in set(behind.values()):
             self._reach(neighbour, {organ: origins[organ] for organ in origins if behind[organ] == neighbour})
-        corners = {organ: self._corners[behind[organ], organ] for organ in origins}
+        corners: dict[Structure, np.ndarray] = {o: self._corners[behind[o], o] for o in origins}
         boxes = {organ: Box.from_world(corners[organ], grid).clipped(grid.shape) for organ in origins}
         boxes = {organ: box for organ, box in boxes.items() if box.size.all()}
         prediction = self._segmenter.segment(self._cycle.image(phase), organs=tuple(boxes), boxes=boxes)

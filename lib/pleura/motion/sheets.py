@@ -79,7 +79,8 @@ class Sheet:
         size = (sigma_mm // self._grid.spacing).clip(1)
         cells = (self._places // size).astype(int)
         sums = np.zeros((4, *cells.max(axis=0) + 1))
-        np.add.at(sums, (slice(None), *cells.T), np.vstack([steps.T, np.ones(len(steps))]) * weights)
+        for total, values in zip(sums, np.vstack([steps.T, np.ones(len(steps))]) * weights, strict=True):
+            np.add.at(total, tuple(cells.T), values)
         sums = ndimage.gaussian_filter(sums, (0, *sigma_mm / self._grid.spacing / size), mode="constant")
         centres = ((self._places + 0.5) / size - 0.5).T
         smooth = np.stack([ndimage.map_coordinates(part, centres, order=1, mode="nearest") for part in sums])

@@ -84,7 +84,7 @@ class Segmenter:
 
         `boxes`, on the image's canonical grid, replace DL-R's for their organs.
         """
-        wanted = (*ORGANS, *self.model.structures) if organs is None else tuple(organs)
+        wanted: tuple[Structure, ...] = (*ORGANS, *self.model.structures) if organs is None else tuple(organs)
         if not any(sheet in wanted for sheet in HEMIDIAPHRAGMS):
             return self._segment(image, wanted, boxes)
         found = self._segment(image, (*wanted, *DRAFTED_FROM), boxes)
