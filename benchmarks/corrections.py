@@ -2,8 +2,8 @@
 
 Run: PLEURA_DATA=<folder> python benchmarks/corrections.py [SECTION...] [--model FOLDER] [--half NAME]
 
-`spread` also scores itk-morphologicalcontourinterpolation where that is installed, and `sam` needs
-transformers. Times are processor time, so set OMP_NUM_THREADS=1.
+`spread` also scores itk-morphologicalcontourinterpolation where that is installed.
+Times are processor time, so set OMP_NUM_THREADS=1.
 """
 
 import argparse
@@ -12,14 +12,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-import correction_peers
 import cv2
 import numpy as np
 from accuracy import traced_scans
 
+from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
 from pleura.imaging.overlap import dice
@@ -39,7 +40,6 @@ OWN = OwnStructure("drawn")
 
 @dataclass(frozen=True)
 class TracedOrgan:
-    scan: str
     half: str
     # Of the scan within its half.
     number: int
@@ -75,11 +75,11 @@ class TracedOrgan:
 
 def traced_organs(segmenter: Segmenter, data: Path, halves: list[str]) -> Iterator[TracedOrgan]:
     for folder in ("lungs", "chaos"):
-        for index, (name, image, truth) in enumerate(traced_scans(data, folder)):
+        for index, (_, image, truth) in enumerate(traced_scans(data, folder)):
             if (half := HALVES[index % 2]) in halves:
                 draft = segmenter.segment(image).label
                 for organ in truth.traced_organs:
-                    yield TracedOrgan(name, half, index // 2, image, draft, organ, truth.mask(organ))
+                    yield TracedOrgan(half, index // 2, image, draft, organ, truth.mask(organ))
 
 
 def by_group(
@@ -108,7 +108,7 @@ def print_row(*cells: object) -> None:
 
 
 def spreading(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
-    has_peer = find_spec("itk") and correction_peers.has_interpolation()
+    has_peer = has_interpolation()
 
     def measure(case: TracedOrgan) -> list[float]:
         right = case.every_fourth
@@ -118,8 +118,8 @@ def spreading(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
         seconds = time.process_time() - start
         own = spread(segmenter, case.image, drawn, OWN, right).label.mask(OWN)
         scores = [case.dice_elsewhere(mask) for mask in (shown.mask(case.organ), followed, own)]
-        filled = has_peer and case.dice_elsewhere(correction_peers.interpolated(drawn.mask(OWN), case.axis))
-        return [*scores, filled or np.nan, seconds]
+        filled = has_peer and case.dice_elsewhere(interpolated(drawn.mask(OWN), case.axis))
+        return [*scores, filled if has_peer else np.nan, seconds]
 
     print_row("organs", "n", "drafted", "Spread", "error removed", "worse", "from the slices alone",
               "Fill between slices", "mean, s", "longest, s")  # fmt: skip
@@ -177,25 +177,26 @@ def repainting(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
         print_row(group, len(rows), *(f"{mean:.1f}" for mean in rows.mean(axis=0)))
 
 
-def against_sam(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
-    """On the right kidney of the first CHAOS scan of each half, since SAM takes seconds for each slice."""
-    print_row("right kidney of", "drafted", "Spread", "from the slices alone", "SAM 2.1 tiny")
-    for case in cases:
-        if case.number == 0 and case.organ is Organ.RIGHT_KIDNEY:
-            right, masks = case.every_fourth, [case.draft.mask(case.organ)]
-            for structure in (case.organ, OWN):
-                shown = case.repainted(case.draft, structure, right)
-                masks.append(spread(segmenter, case.image, shown, structure, right).label.mask(structure))
-            searched = Slices.holding(case.truth | masks[0], case.axis)
-            masks.append(correction_peers.tracked_by_sam(case.image.array, masks[-1], right, searched))
-            print_row(case.scan, *map(case.dice_elsewhere, masks))
+def has_interpolation() -> bool:
+    return bool(find_spec("itk")) and hasattr(import_module("itk"), "MorphologicalContourInterpolator")
 
 
-SECTIONS = {"spread": spreading, "clicks": clicking, "repainting": repainting, "sam": against_sam}
+def interpolated(drawn: np.ndarray, axis: int) -> np.ndarray:
+    """By the filter behind Slicer's Fill between slices."""
+    import itk
+
+    filled, region = np.zeros_like(drawn), (Box.around(drawn) or Box.whole(drawn.shape)).enlarged(2).slices
+    image = itk.image_from_array(np.ascontiguousarray(drawn[region], np.int16))
+    # ITK counts the axes from the last.
+    filled[region] = itk.array_from_image(itk.morphological_contour_interpolator(image, axis=2 - axis)) > 0
+    return filled
+
+
+SECTIONS = {"spread": spreading, "clicks": clicking, "repainting": repainting}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS) + "; by default all but sam")
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--model", type=Path)
     parser.add_argument("--half", choices=HALVES)
     options = parser.parse_args()
@@ -204,5 +205,5 @@ if __name__ == "__main__":
     organs = list(
         traced_organs(model, Path(os.environ["PLEURA_DATA"]), [options.half] if options.half else [*HALVES])
     )
-    for section in options.sections or list(SECTIONS)[:-1]:
+    for section in options.sections or SECTIONS:
         SECTIONS[section](model, organs)
