@@ -1,6 +1,7 @@
 """The commands of a reader study, on toy bodies whose volumes are known."""
 
 import csv
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from pleura.imaging.label_files import read_label, write_label
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import OwnStructure
 from pleura.studies.double_readings import DoubleReadings
+from pleura.studies.provenance import marks_of
 from pleura.studies.reading_store import ReadingStore
 from pleura.studies.states import State
 from pleura.studies.store import Studies
@@ -135,6 +137,84 @@ def test_comparing_and_settling_from_the_command_line(study, tmp_path):
     read(second_store(study, 4), "c", "bob", [body(5, heart=2)])
     pleura("agreement", "-o", out, "--subject", "c", *studies)
     assert {row["dice"] for row in table(out / "overlap_cases.csv", kind="intra-reader")} == {"1.0"}
+
+
+def test_a_lab_without_logins_is_led_to_intra_reader_figures(tmp_path, monkeypatch):
+    write_phases([toy_image(0), toy_image(1)], tmp_path / "our scans" / "c.nii.gz")
+    store = Studies(tmp_path / "our scans")
+    read(store, "c", "user-xyz", [body()])
+    studies = ("--studies", store.path)
+    said = pleura("readings", "assign", "Ann Lee", "--share", 1, *studies, fails=True)
+    monkeypatch.setenv("PLEURA_PASSWORD", "long enough")
+    pleura(*shlex.split(said.splitlines()[1])[1:])
+
+    repeat = ("readings", "assign", "ann_lee", "--share", 1, "--repeat", *studies)
+    assert "--traced-as with their name then: user-xyz" in pleura(*repeat, fails=True)
+    assert "Those are: user-xyz" in pleura(*repeat, "--traced-as", "xyz", fails=True)
+    pleura(*repeat, "--traced-as", "User-XYZ")
+    read(second_store(store, 1), "c", "Ann_Lee", [body(1)])
+    assert pleura("agreement", "-o", tmp_path / "out", *studies).startswith("Intra-reader")
+
+    assert "readings finish 1" in pleura("users", "remove", "Ann_Lee", *studies, fails=True)
+    pleura("users", "add", "bob", *studies)
+    assert "user-xyz count as another" in pleura("readings", "assign", "bob", "--share", 1, *studies)
+
+
+def test_a_review_is_no_part_of_the_first_reading_and_is_not_settled_away(study, tmp_path):
+    studies, phase = ("--studies", study.path), study.phase("c_ph00")
+    study.save_label(phase, body(), State.REVIEWED, author="rev", source="review")
+    spine = add_structure(study, "spine")
+    for store, label, state, author in (
+        (study, body(), State.REVIEWED, "ann"),
+        (second_store(study, 3), body(5), State.EDITED, "bob"),
+    ):
+        with_spine = replace(label, own={**label.own, spine: label.mask(HEART)})
+        states = dict.fromkeys(label.traced, state) | {spine: State.EDITED}
+        store.save_label(phase, with_spine, states, author=author)
+    pleura("agreement", "-o", tmp_path / "out", "--subject", "c", *studies)
+    found = {row["structure"]: row for row in table(tmp_path / "out" / "overlap_cases.csv", phase="c_ph00")}
+    lung = found["right_lung"]
+    assert float(lung["first_ml"]) - float(lung["second_ml"]) == pytest.approx(LAYER_ML)
+    assert found["spine"]["dice"] == "1.0"
+
+    pleura("readings", "finish", 3, *studies)
+    settle = ("readings", "settle", 3, "--take", "first", *studies)
+    assert "in neither reading (right_lung)" in pleura(*settle, fails=True)
+    assert [study.current(one).number for one in study.subject("c").phases] == [3, 1]
+    pleura(*settle, "--phase", "c_ph00")
+    np.testing.assert_array_equal(study.read_label(phase).label.flat.array, body(4).flat.array)
+
+
+def test_the_manifest_names_each_readers_own_model_and_no_phase_is_left_behind(study, tmp_path):
+    write_phases([toy_image(20), toy_image(21)], study.path / "d.nii.gz")
+    study.refresh()
+    studies, phase = ("--studies", study.path), study.phase("d_ph00")
+    pleura("readings", "assign", "bob", "--subject", "d", *studies)
+    second, changes = second_store(study, 4), {"right_lung": {"dice": 0.9}, "heart": {"dice": 0.9}}
+    # ann's model is rolled back to v2, and bob's reading has an older one.
+    for store, model, size in ((study, "v2", 2), (study, "v3", 3), (study, "v2", 2), (second, "v1", 1)):
+        marks = marks_of(body(size, heart=size), [Organ.RIGHT_LUNG, HEART])
+        store.proposed.add(study.checksum(phase), marks, model)
+    study.save_label(phase, body(4, heart=4), State.EDITED, author="ann", changes=changes)
+    second.save_label(phase, body(5, heart=5), State.EDITED, author="bob", changes=changes)
+    second.save_label(study.phase("d_ph01"), body(1), State.EDITED, author="bob")
+
+    def manifest(phase_id, structure):
+        [row] = table(tmp_path / "out" / "manifest.csv", id=phase_id, structure=structure)
+        return row["state"], row["checked_by"], row["model"]
+
+    export = ("export", "--format", "seg-nrrd", "--subject", "d", "-o", tmp_path / "out", *studies)
+    pleura(*export)
+    assert manifest("d_ph00", "heart") == ("edited", "ann", "v2")
+    pleura("readings", "finish", 4, *studies)
+    said = pleura("readings", "settle", 4, "--take", "first", "--except-for", "heart", *studies)
+    assert "Only bob has read d_ph01" in said
+    pleura(*export)
+    assert manifest("d_ph00", "right_lung") == ("reviewed", "ann", "v2")
+    assert manifest("d_ph00", "heart") == ("reviewed", "bob", "v1")
+    assert manifest("d_ph01", "right_lung") == ("edited", "bob", "")
+    pleura("agreement", "-o", tmp_path / "figures", "--subject", "d", *studies)
+    assert {row["phase"] for row in table(tmp_path / "figures" / "overlap_cases.csv")} == {"d_ph00"}
 
 
 def test_a_changed_image_is_named_and_the_rest_is_reported(study, tmp_path):

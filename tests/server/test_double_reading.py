@@ -234,6 +234,7 @@ def test_a_reviewer_compares_and_settles_and_both_readings_stay(lab):
     assert (found["left_lung"]["dice"], found["left_lung"]["point"]) == (1, None)
     point = tuple(SAGITTAL.to_index(found["liver"]["point"]).round().astype(int))
     assert SECOND.mask(Organ.LIVER)[point] and not FIRST.mask(Organ.LIVER)[point]
+    assert before["corrected"] == []
     assert lab.bob.delete(f"{reading}/finish").status_code == 409
 
     def settle(**params):
@@ -293,6 +294,32 @@ def test_the_readings_model_has_seen_no_scan_of_the_person(studies):
     add_version(store, [], imported="today")
     add_version(store, [], parent=3)
     assert untaught_model(store, store.subject("loose")) == 1
+
+
+def test_a_window_from_before_the_logins_is_not_copied_into_a_repeat(server, tmp_path):
+    ann = Annotator(server.address, tmp_path, login=("ann", PASSWORD))
+    ann.next_sample(image="folder_ph1")
+    ann.run()
+    ann.submit()
+    server.client.get("/pleura/phases/loose/image").raise_for_status()
+    readings = DoubleReadings(with_logins(server.folder))
+    assign(readings, "ann", assigned_by="rev", subjects=["folder", "loose"], traced_as="user-xyz")
+    with pytest.raises(ErrorDialog, match="has begun since you opened it"):
+        ann.submit()
+    server.client.log_in("ann", PASSWORD)
+    assert server.client.submit("loose").status_code == 409
+    ann.next_sample()
+    ann.run()
+    ann.submit()
+
+
+def test_a_login_that_is_made_again_in_other_letters_stays_blind(lab):
+    assigned(lab)
+    Users(lab.studies).remove("bob")
+    Users(lab.studies).add("Bob", PASSWORD, Role.ANNOTATOR)
+    lab.bob.log_in("Bob", PASSWORD)
+    assert lab.bob.get("/pleura/phases/folder_ph1/label").status_code == 404
+    lab.bob.post("/pleura/readings/1/finish").raise_for_status()
 
 
 def test_a_renamed_subject_stays_hidden(lab):

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
 
+from pleura.annotation.openings import checked_parts, parts_of
 from pleura.errors import NotAllowedError, PleuraError
 from pleura.imaging.label import Label
 from pleura.imaging.structures import Structure
 from pleura.studies.double_readings import DoubleReading, DoubleReadings, ReadingState, check_finished
 from pleura.studies.folder import ConflictError, NotFoundError, folded
 from pleura.studies.history import Version
-from pleura.studies.reading_pairs import ReadingPair, reading_pairs
-from pleura.studies.reading_store import ReadingStore
+from pleura.studies.reading_pairs import READING_SOURCE, ReadingPair, reading_pairs, second_store
 from pleura.studies.states import State, States
 
 Side = Literal["first", "second"]
@@ -20,7 +20,8 @@ Side = Literal["first", "second"]
 class Settlement:
     """Making one unblinds the reading: whatever is saved later no longer counts as the first reading.
 
-    `pairs` holds, by phase id, the phases that both have read.
+    `pairs` holds, by phase id, the phases that both have read. `taken_over` gets the ids of those that only
+    the second has read, once their labels have become the ordinary ones.
     """
 
     def __init__(self, readings: DoubleReadings, reading_id: int, reviewer: str) -> None:
@@ -29,6 +30,7 @@ class Settlement:
         self._check_may_see(reading)
         self.reading = readings.unblind(reading_id)
         self.pairs = {pair.phase.id: pair for pair in reading_pairs(readings, self.reading)}
+        self.taken_over: list[str] = []
 
     def pair(self, phase_id: str) -> ReadingPair:
         if phase_id not in self.pairs:
@@ -39,6 +41,16 @@ class Settlement:
         """The number of the label that settling would replace."""
         current = self._studies.current(pair.phase)
         return current.number if current else 0
+
+    def corrected(self, pair: ReadingPair) -> list[Structure]:
+        """The structures whose stored, checked outline or mark is that of neither reading."""
+        stored, labels = (
+            checked_parts(self._studies.read_label(pair.phase)),
+            (pair.first.label, pair.second.label),
+        )
+        read = {part for label in labels for part in parts_of(label).items()}
+        known = sorted(labels[0].known | labels[1].known)
+        return [one for one in known if one.key in stored and (one.key, stored[one.key]) not in read]
 
     def settle(self, pair: ReadingPair, label: Label, base: int) -> Version:
         """Make this the phase's reviewed label. What neither reading holds stays as it is stored."""
@@ -56,21 +68,34 @@ class Settlement:
         )  # fmt: skip
         self.reading = self._readings.note_settled(self.reading.id, pair.index)
         if all(other.index in self.reading.settled for other in self.pairs.values()):
+            self._take_over_unpaired()
             self.reading = self._readings.close(self.reading.id)
         return version
+
+    def _take_over_unpaired(self) -> None:
+        """Nobody has reviewed these, so they keep their reader's name and states."""
+        second = second_store(self._readings, self.reading)
+        for phase in self._readings.subject(self.reading).phases:
+            current, read = self._studies.current(phase), second.read_label(phase)
+            if read and read.version.checked and not (current and current.checked):
+                self._studies.save_label(
+                    phase, read.label, read.states,
+                    author=read.version.author, source=READING_SOURCE, base=current.number if current else 0,
+                )  # fmt: skip
+                self.taken_over.append(phase.id)
 
     def _check_may_see(self, reading: DoubleReading) -> None:
         check_finished(reading)
         subject, name = self._readings.subject(reading), folded(self._reviewer)
         for other in self._readings.of_subject(subject.id):
-            if folded(other.reader) == name and other.state is ReadingState.OPEN:
+            if other.is_by(name) and other.state is ReadingState.OPEN:
                 raise NotAllowedError(f"Finish your own reading of {subject.id} before you look at others.")
         if reading.first_until is not None:
             return
         pairs = list(reading_pairs(self._readings, reading))
         if not pairs:
             raise ConflictError(f"No phase of {subject.id} has been read by both readers yet.")
-        second = ReadingStore(self._readings, reading)
+        second = second_store(self._readings, reading)
         missing = [p.id for p in subject.phases if second.history(p) and all(p is not o.phase for o in pairs)]
         if missing and any(folded(o.first.version.author) == name and not o.is_repeat for o in pairs):
             raise NotAllowedError(

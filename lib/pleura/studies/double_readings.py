@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from pleura.errors import PleuraError
 from pleura.files import write_json
-from pleura.studies.folder import ConflictError, NotFoundError
+from pleura.studies.folder import ConflictError, NotFoundError, folded
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
 
@@ -35,6 +35,7 @@ class DoubleReading(BaseModel, frozen=True):
     `model` is the version that proposes to them. `image` is the checksum of the first phase, by which a
     renamed subject is found. `first_until` holds, for each phase, the last version of the ordinary label that
     was saved before anyone could see both readings. `settled` are the indices of the settled phases.
+    `traced_as` is the name under which the reader saved labels before they had a login.
     """
 
     id: int = 0
@@ -48,6 +49,11 @@ class DoubleReading(BaseModel, frozen=True):
     state: ReadingState = ReadingState.OPEN
     first_until: tuple[int, ...] | None = None
     settled: tuple[int, ...] = ()
+    traced_as: str = ""
+
+    def is_by(self, name: str) -> bool:
+        """Letter case does not count, since a login may be removed and made again."""
+        return folded(name) == folded(self.reader)
 
 
 class DoubleReadings:
@@ -74,7 +80,7 @@ class DoubleReadings:
 
     def of_reader(self, reader: str) -> dict[str, DoubleReading]:
         """Subject id -> the reading that stands in for its ordinary label, for this person."""
-        own = [one for one in self.all() if one.reader == reader and one.state is not ReadingState.CLOSED]
+        own = [one for one in self.all() if one.is_by(reader) and one.state is not ReadingState.CLOSED]
         return {self.subject_id(reading): reading for reading in own}
 
     def of_subject(self, subject_id: str) -> list[DoubleReading]:
@@ -121,7 +127,7 @@ class DoubleReadings:
         def resumed(reading: DoubleReading) -> dict[str, object]:
             others = self.of_subject(self.subject_id(reading))
             if any(one.first_until is not None for one in others if one.id >= reading.id) or any(
-                one.id > reading.id and one.reader == reading.reader for one in others
+                one.id > reading.id and one.is_by(reading.reader) for one in others
             ):
                 raise ConflictError(
                     f"Reading {reading.id} has been compared, closed or repeated, so it cannot change now."

@@ -32,6 +32,7 @@ STATES_NOTE = "pleura_states"
 # A structure and the fingerprint of a mask of it.
 Mark = tuple[Structure, str]
 
+_LOG_LINE = re.compile(r"(\w+) (\w{16})(?:,(\d+),([^\s,]*)(?:,(\d+))?)?")
 _fingerprints: WeakKeyDictionary[Label, dict[Structure, str]] = WeakKeyDictionary()
 
 
@@ -119,18 +120,23 @@ def _notes(entries: Iterable[tuple[Mark, State]]) -> dict[str, str]:
 
 
 class LoggedProposal(NamedTuple):
-    """`seconds` count from 1970. They and `model` are 0 and empty where an earlier release kept no record."""
+    """`seconds` count from 1970. They and `model` are 0 and empty where an earlier release kept no record.
+
+    `reading` is the independent reading in which it was proposed, or 0 in ordinary work.
+    """
 
     mark: Mark
     seconds: int
     model: str
+    reading: int
 
 
 class ProposalLog:
     """Every mask that was ever proposed for an image, filed by the image's checksum. It is no cache."""
 
-    def __init__(self, folder: StudiesFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: StudiesFolder, reading: int = 0) -> None:
+        """What is added is noted as proposed in that independent `reading`."""
+        self._folder, self._reading = folder, reading
         self.path = folder.private / "proposed"
         self._unwritten: dict[str, set[Mark]] = {}
 
@@ -138,18 +144,27 @@ class ProposalLog:
         return {entry.mark for entry in self.entries(checksum)} | self._unwritten.get(checksum, set())
 
     def add(self, checksum: str, marks: set[Mark], model: str = "") -> None:
-        """Raises if they cannot be kept, so that they are not handed out either."""
-        new = (marks | self._unwritten.get(checksum, set())).difference(
-            entry.mark for entry in self.entries(checksum)
-        )
+        """Raises if they cannot be kept, so that they are not handed out either.
+
+        A known mask is logged again, under the model that made it, if another model's was proposed last.
+        """
+        entries = list(self.entries(checksum))
+        makers = {entry.mark: entry.model for entry in reversed(entries)}
+        last = {entry.mark[0]: entry.model for entry in entries if entry.reading == self._reading}
+        new = {
+            mark
+            for mark in marks | self._unwritten.get(checksum, set())
+            if mark not in makers or makers[mark] != last.get(mark[0])
+        }
         if not new:
             return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / checksum).open("a", encoding="ascii") as file:
                 # The line break comes first, in case an earlier write was cut short.
-                origin = f"{int(time.time())},{quote(model, safe='')}"
-                file.write("".join(f"\n{structure.key} {mask},{origin}" for structure, mask in sorted(new)))
+                for mark in sorted(new):
+                    maker = quote(makers.get(mark, model), safe="")
+                    file.write(f"\n{mark[0].key} {mark[1]},{int(time.time())},{maker},{self._reading}")
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
@@ -162,5 +177,6 @@ class ProposalLog:
         """Those on disk, oldest first."""
         with suppress(FileNotFoundError):
             text = (self.path / checksum).read_text("ascii", errors="replace")
-            for name, mask, seconds, model in re.findall(r"(\w+) (\w{16})(?:,(\d+),(\S*))?", text):
-                yield LoggedProposal((structure_keyed(name), mask), int(seconds or 0), unquote(model))
+            for name, mask, seconds, model, reading in _LOG_LINE.findall(text):
+                mark = (structure_keyed(name), mask)
+                yield LoggedProposal(mark, int(seconds or 0), unquote(model), int(reading or 0))

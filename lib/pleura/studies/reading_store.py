@@ -8,6 +8,7 @@ from pleura.imaging.volume import Volume
 from pleura.studies.double_readings import DoubleReading, DoubleReadings, ReadingState
 from pleura.studies.folder import ConflictError, NotFoundError
 from pleura.studies.history import History, Version
+from pleura.studies.provenance import ProposalLog
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Phase
 
@@ -23,7 +24,7 @@ class ReadingStore(Studies):
         self._readings, self._reading, self._main = readings, reading, readings.studies
         super().__init__(readings.folder(reading.id))
         # Fingerprints only. A model's output must never pass for a tracing, whoever was shown it.
-        self.proposed = self._main.proposed
+        self.proposed = ProposalLog(self._main, reading.id)
 
     def refresh(self) -> None:
         """Follow the main folder's last look."""

@@ -39,6 +39,7 @@ class _Definition(TypedDict):
 
 def export_model(folder: StudiesFolder, path: Path, number: int | None = None) -> tuple[int, Model]:
     """Write that version, by default the served one. Returns its number and the model."""
+    folder.check_outside(path)
     versions = ModelVersions(folder)
     number = versions.current() if number is None else number
     if not versions.folder(number).is_dir():

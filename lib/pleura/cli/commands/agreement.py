@@ -37,5 +37,7 @@ def agreement(
             for row in group.overlap:
                 apart = row.means["mean_surface_mm"]
                 surface = "" if apart is None else f", mean surface distance {apart:.2f} mm"
-                print(f"  {row.structure}: Dice {row.means['dice']:.3f}{surface}, {row.subjects} subject(s)")
+                line = f"  {row.structure}: Dice {row.means['dice']:.3f}{surface}, {row.subjects} subject(s)"
+                unchanged = f"; both kept the model's outline in {row.both_unchanged} of {row.phases} phases"
+                print(line + unchanged * bool(row.both_unchanged))
         print(*notes, f"Wrote {output / 'agreement.html'} and four tables.", sep="\n")

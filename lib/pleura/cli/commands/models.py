@@ -63,7 +63,9 @@ def models(
 @app.command("export")
 def export_model(
     studies: StudiesOption,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write, such as model.zip.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", dir_okay=False, help="The file to write, such as model.zip.")
+    ],
     version: Annotated[int | None, typer.Option(min=0, help="Default: the served version.")] = None,
 ) -> None:
     """Write a dMRI model as one file for another hospital. It holds no subject ids, names or dates.

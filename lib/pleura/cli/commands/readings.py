@@ -28,6 +28,9 @@ def assign(
     repeat: Annotated[
         bool, typer.Option("--repeat", help="Draw the share from the reader's own subjects.")
     ] = False,
+    traced_as: Annotated[
+        str, typer.Option(help="The name under which the reader saved labels before they had a login.")
+    ] = "",
     start: Annotated[
         Literal["model", "nothing"], typer.Option(help="What the reader starts from.")
     ] = "model",
@@ -39,12 +42,20 @@ def assign(
     """
     from pleura.annotation import assigning
 
-    for reading in assigning.assign(
-        _readings(studies), reader, assigned_by=getpass.getuser(),
-        subjects=subject or [], share=share, repeat=repeat, start=start, seed=seed,
-    ):  # fmt: skip
+    readings = _readings(studies)
+    assigned = assigning.assign(
+        readings, reader, assigned_by=getpass.getuser(),
+        subjects=subject or [], share=share, repeat=repeat, traced_as=traced_as, start=start, seed=seed,
+    )  # fmt: skip
+    for reading in assigned:
         origin = f"model version {reading.model}" if reading.start == "model" else "nothing"
         print(f"Reading {reading.id}: {reading.reader} reads {reading.subject}, starting from {origin}.")
+    names = assigning.tracers_without_login(readings.studies, map(readings.subject, assigned))
+    if names and not traced_as:
+        print(
+            f"Labels saved by {' and '.join(names)} count as another person's. If they are {reader}'s own, "
+            "close these readings, and assign them again with --subject and --traced-as."
+        )
 
 
 @app.command("list")
@@ -123,6 +134,16 @@ def settle(
     exceptions = [structures[name] for name in except_for or []]
     settlement = Settlement(readings, number, getpass.getuser())
     unsettled = [pair for pair in settlement.pairs.values() if pair.index not in settlement.reading.settled]
+    if not (phase or unsettled):
+        raise PleuraError("Every phase is settled already. To settle one anew, name it with --phase.")
+    for pair in () if phase else unsettled:
+        if corrected := ", ".join(structure.key for structure in settlement.corrected(pair)):
+            raise PleuraError(
+                f"The current label of {pair.phase.id} has corrections that are in neither reading "
+                f"({corrected}), so nothing was settled. To replace them, settle it with --phase "
+                f"{pair.phase.id}. To keep them, settle the other phases with --phase, and run "
+                f"`pleura readings close {number}`."
+            )
     for pair in list(map(settlement.pair, phase)) if phase else unsettled:
         if label:
             settled = read_label(label, pair.phase.grid, structures=structures)
@@ -130,6 +151,8 @@ def settle(
             settled = chosen_label(pair, take or "first", exceptions)
         version = settlement.settle(pair, settled, settlement.base_version(pair))
         print(f"{pair.phase.id} is settled, as version {version.number}.")
+    for phase_id in settlement.taken_over:
+        print(f"Only {settlement.reading.reader} has read {phase_id}, so it now has their label, unreviewed.")
     print(f"Reading {number} is {settlement.reading.state}.")
 
 

@@ -3,6 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pleura.errors import PleuraError
+
 if TYPE_CHECKING:
     from pleura.studies.users import Users
 
@@ -48,7 +50,10 @@ def remove(name: str, studies: Folder) -> None:
 
     Example: pleura users remove annotator1 --studies scans
     """
-    _users(studies).remove(name)
+    users = _users(studies)
+    if [user.name for user in users.all()] == [name]:
+        _check_no_open_reading(studies)
+    users.remove(name)
     print(f"Removed {name}.")
 
 
@@ -70,6 +75,18 @@ def address(
     from pleura.server.http.guard import PERSONAL_PREFIX
 
     print(server.rstrip("/") + PERSONAL_PREFIX + _users(studies).token(name, seconds=days * 24 * 3600))
+
+
+def _check_no_open_reading(studies: Path) -> None:
+    from pleura.studies.double_readings import DoubleReadings, ReadingState
+    from pleura.studies.store import Studies
+
+    for reading in DoubleReadings(Studies(studies)).all():
+        if reading.state is ReadingState.OPEN:
+            raise PleuraError(
+                f"This is the last login, and without logins {reading.reader} would see and replace the "
+                f"first label of {reading.subject}. First run `pleura readings finish {reading.id}`."
+            )
 
 
 def _users(studies: Path) -> "Users":

@@ -97,8 +97,8 @@ class DmriApp(BaseApp, MONAILabelApp):
         subject, phase = self.annotation.uploads.locate(sample["id"], person, own_first=False)
         reading = apps.for_subjects(caller, [subject.id])
         (reading or self).annotation.open(phase, person)
-        if caller and caller.user:
-            apps.note_opened(person, subject.id, reading)
+        if caller:
+            apps.note_opened(caller.name(), subject.id, reading)
         return sample | self.datastore().hand_out(phase.id, caller)
 
     def routers(self) -> Sequence[APIRouter]:

@@ -21,6 +21,7 @@ from pleura.studies.double_readings import DoubleReading, DoubleReadings, Readin
 from pleura.studies.folder import ConflictError
 from pleura.studies.index import IndexTable
 from pleura.studies.subjects import checksum_of
+from pleura.studies.users import NAMELESS
 
 _POLL_SECONDS = 0.05
 
@@ -141,7 +142,9 @@ class ReadingApps:
     def check_opened(self, person: str, subject_id: str, app: ReadingApp | None) -> None:
         """Raise if what the person saves was opened in another store, which it must not be copied out of."""
         store = app.reading.id if app else 0
-        if self._opened_in.get(f"{subject_id}/{person}", store) != store:
+        # A window may have been opened before the folder had logins.
+        before_logins = self._opened_in.get(f"{subject_id}/{NAMELESS}", store)
+        if self._opened_in.get(f"{subject_id}/{person}", before_logins) != store:
             raise ConflictError(
                 f"Your independent reading of {subject_id} has {'begun' if app else 'ended'} since you "
                 "opened it, so nothing was saved. Open it again, in the stock plugin with Next Sample."

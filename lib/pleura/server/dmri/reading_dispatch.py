@@ -52,7 +52,9 @@ class ReadingDispatch:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller: Identity | None = scope.get(SCOPE_KEY)
-        app = await run_in_threadpool(self._choose, scope, caller) if caller and caller.user else self._main
+        app = self._main
+        if caller and (caller.user or _OPENS.fullmatch(f"{scope['method']} {scope['path']}")):
+            app = await run_in_threadpool(self._choose, scope, caller)
         await app(scope, receive, send)
 
     def _choose(self, scope: Scope, caller: Identity) -> ASGIApp:

@@ -33,6 +33,7 @@ class AssignParams(BaseModel, extra="forbid"):
     subjects: tuple[str, ...] = ()
     share: float | None = None
     repeat: bool = False
+    traced_as: str = ""
     start: Start = "model"
     seed: int | None = None
 
@@ -59,7 +60,7 @@ class ReadingRoutes:
     def readings(self, caller: Caller) -> dict[str, Any]:
         self._catalogue.subjects()
         if caller.user and not caller.is_reviewer:
-            return self._listed([one for one in self._readings.all() if one.reader == caller.name()])
+            return self._listed([one for one in self._readings.all() if one.is_by(caller.name())])
         readers = [user.name for user in Users(self._studies).all()]
         return self._listed(self._readings.all()) | {"readers": readers}
 
@@ -112,7 +113,8 @@ class ReadingRoutes:
         else:
             raise PleuraError("Send either the settled label as a file, or `take` with first or second.")
         version = settlement.settle(pair, settled, options.base_version)
-        self._catalogue.status(pair.phase)
+        for phase in self._readings.subject(settlement.reading).phases:
+            self._catalogue.status(phase)
         return describe_version(version)
 
     def _settlement(self, caller: Identity, reading_id: int, client_id: str | None = None) -> Settlement:
@@ -121,7 +123,7 @@ class ReadingRoutes:
         return Settlement(self._readings, reading_id, caller.name(client_id))
 
     def _require_reader(self, caller: Identity, reading_id: int) -> None:
-        if self._readings.get(reading_id).reader != caller.name():
+        if not self._readings.get(reading_id).is_by(caller.name()):
             caller.require_reviewer()
 
     def _listed(self, readings: list[DoubleReading]) -> dict[str, Any]:
@@ -129,7 +131,7 @@ class ReadingRoutes:
 
 
 def describe_reading(reading: DoubleReading) -> dict[str, Any]:
-    return reading.model_dump(mode="json", exclude={"image", "first_until", "settled"})
+    return reading.model_dump(mode="json", exclude={"image", "first_until", "settled", "traced_as"})
 
 
 def _compared(settlement: Settlement, pair: ReadingPair) -> dict[str, Any]:
@@ -138,6 +140,7 @@ def _compared(settlement: Settlement, pair: ReadingPair) -> dict[str, Any]:
         "id": pair.phase.id,
         "first_reader": pair.first.version.author,
         "base_version": settlement.base_version(pair),
+        "corrected": [structure.key for structure in settlement.corrected(pair)],
         "settled": pair.index in settlement.reading.settled,
         "structures": {structure.key: asdict(difference) for structure, difference in found},
     }
