@@ -82,6 +82,7 @@ def test_the_figures_are_those_of_the_readers_own_labels(study, tmp_path):
     study.save_label(study.phase("c_ph00"), body(), State.REVIEWED, author="rev", source="review")
     pleura("readings", "finish", 1, *studies)
     assert "Reading 1 is closed" in pleura("readings", "settle", 1, "--take", "second", *studies)
+    assert "settled already" in pleura("readings", "settle", 1, "--take", "first", *studies, fails=True)
     pleura("readings", "assign", "ann", "--subject", SUBJECTS[1], "--start", "nothing", *studies)
     without_spleen = replace(
         body(2).only(set(body().traced) - {Organ.SPLEEN}), absent=frozenset({Organ.SPLEEN})
@@ -157,7 +158,8 @@ def test_a_lab_without_logins_is_led_to_intra_reader_figures(tmp_path, monkeypat
 
     assert "readings finish 1" in pleura("users", "remove", "Ann_Lee", *studies, fails=True)
     pleura("users", "add", "bob", *studies)
-    assert "user-xyz count as another" in pleura("readings", "assign", "bob", "--share", 1, *studies)
+    store.save_label(store.phase("c_ph01"), body(), State.REVIEWED, author="chief", source="review")
+    assert "by user-xyz count as" in pleura("readings", "assign", "bob", "--share", 1, *studies)
 
 
 def test_a_review_is_no_part_of_the_first_reading_and_is_not_settled_away(study, tmp_path):

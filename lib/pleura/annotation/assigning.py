@@ -11,7 +11,7 @@ from pleura.errors import PleuraError
 from pleura.studies.double_readings import DoubleReading, DoubleReadings, Start
 from pleura.studies.folder import NotFoundError, folded
 from pleura.studies.history import timestamp
-from pleura.studies.reading_pairs import tracers
+from pleura.studies.reading_pairs import NO_READING, tracers
 from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject
 from pleura.studies.users import Users
@@ -105,7 +105,10 @@ def _login(studies: Studies, name: str) -> str:
 
 def tracers_without_login(studies: Studies, subjects: Iterable[Subject]) -> list[str]:
     """The names under which these were labelled that are nobody's login, and so may be anybody's."""
-    names = {name for subject in subjects for name in _tracers(studies, subject)}
+    saved = (
+        version for subject in subjects for phase in subject.phases for version in studies.history(phase)
+    )
+    names = {folded(one.author) for one in saved if one.checked and one.source not in NO_READING}
     return sorted(names.difference(_logins(studies)))
 
 

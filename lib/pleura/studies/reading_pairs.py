@@ -19,9 +19,9 @@ from pleura.studies.subjects import Phase
 
 # The source of an ordinary label that was taken over from the only reader of its phase.
 READING_SOURCE = "reading"
-
 # The sources of versions that change a reader's work without being a reading.
-_NO_READING = ("review", "reopen", "batch")
+NO_READING = ("review", "reopen", "batch")
+
 _UNREVIEWED = CHECKED - {State.REVIEWED}
 
 
@@ -114,7 +114,7 @@ def _first_reading(studies: Studies, phase: Phase, last: int | None) -> SavedRea
     until = current.number if last is None else min(last, current.number)
     checked = [version for number, version in history.items() if number <= until and version.checked]
     readings = [_restored(version, history) for version in checked]
-    traced = [version for version in readings if version.source not in _NO_READING]
+    traced = [version for version in readings if version.source not in NO_READING]
     # What a tracer saves on a reviewed label also holds the reviewer's corrections.
     additions = tuple(takewhile(lambda version: version.is_reviewed, reversed(traced)))
     if len(additions) == len(traced):
