@@ -119,7 +119,7 @@ def _first_reading(studies: Studies, phase: Phase, last: int | None) -> SavedRea
     additions = tuple(takewhile(lambda version: version.is_reviewed, reversed(traced)))
     if len(additions) == len(traced):
         return SavedReading(studies, phase, (traced or readings)[-1]) if readings else None
-    first, states = traced[-1 - len(additions)], {}
+    first, states = traced[-1 - len(additions)], dict[Structure, State]()
     for later in reversed(additions):
         states |= {one: later.states[one] for one in organs_in(later.states, _UNREVIEWED).difference(Organ)}
     added = {one: state for one, state in states.items() if one not in first.checked}
