@@ -70,8 +70,8 @@ def recalibrate_studies(studies: Path, runner: TaskRunner, *, check: bool = True
     def plan(versions: ModelVersions) -> Plan[Classifier]:
         classifier, sentence = recalibrate(Classifier.load(versions.folder()), cases)
         # The ranking of films is unchanged, so there is nothing to validate.
-        verdict = Verdict(True, sentence)
-        return Plan("recalibration", {}, lambda *_: classifier, lambda *_: verdict, classifier.trained_on)
+        judged = Verdict(True, sentence), classifier
+        return Plan("recalibration", {}, lambda *_: classifier, lambda *_: judged, classifier.trained_on)
 
     return run_retraining(folder, KIND, plan, minutes=math.inf)
 

@@ -33,5 +33,5 @@ class LearntStructure:
             return crop, run_abcnet(self.network, crop.intensities(scan), STARTING_ORGAN)[0]
 
         box = self.place.search_box(organs, scan.grid)
-        found = box and delineate(look, box, scan.grid, recentre=True, hollow=True)
-        return found and replace(found, confidence=min(found.confidence, self.dice))
+        found = delineate(look, box, scan.grid, recentre=True, hollow=True) if box else None
+        return replace(found, confidence=min(found.confidence, self.dice)) if found else None

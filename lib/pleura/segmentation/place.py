@@ -56,9 +56,8 @@ class Place:
         if not frames:
             return None
         estimates = [box.lower + np.array(self.corners[name]) * box.size for name, box in frames.items()]
-        lower, upper = np.average(
-            estimates, axis=0, weights=np.power([*map(self.errors_mm.get, frames)], -4.0)
-        )
+        weights = np.array([self.errors_mm[name] for name in frames]) ** -4.0
+        lower, upper = np.average(estimates, axis=0, weights=weights)
         return widened(Box(lower, upper), self.error_mm(frames), grid)
 
 
