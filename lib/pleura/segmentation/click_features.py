@@ -24,6 +24,8 @@ class Candidates:
 
     region: tuple[slice, ...]
     where: np.ndarray
+    # From the nearest mark, over the region.
+    away_mm: np.ndarray
     features: torch.Tensor
 
 
@@ -114,7 +116,7 @@ def candidates(evidence: Evidence, mask: np.ndarray, marks: np.ndarray, *, addin
         ]
     columns = [*shape, *looks, *model, sign, np.log(spacing[0] / 5)]
     rows = np.stack(np.broadcast_arrays(*columns), dtype=np.float32, casting="unsafe")
-    return Candidates(region, where, torch.from_numpy(rows).T)
+    return Candidates(region, where, away, torch.from_numpy(rows).T)
 
 
 def _unlikeness(features: FeatureMap, voxels: np.ndarray, clicks: np.ndarray) -> np.ndarray:

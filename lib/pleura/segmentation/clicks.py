@@ -26,6 +26,9 @@ from pleura.segmentation.shape_interpolation import signed_distances
 LEAST_LOGITS = {True: (0.1, 0.9), False: (0.1, 0.45)}
 # Added to those where no network knows the structure.
 UNKNOWN_CAUTION = 0.8
+# With coarse pixels an outline's wobble looks like a lump, and a change would run along it. So this is added
+# for each millimetre from the mark, times each millimetre by which the pixels exceed a fine one.
+COARSE_CAUTION, FINE_PIXEL_MM = 0.03, 1.5
 SMOOTHING_MM = 1.5
 # A lump is followed beyond the head's reach if the head takes this much of it within reach.
 WHOLE_LUMP_SHARE = 0.7
@@ -186,6 +189,7 @@ def changes(
     smooth = blurred(logits, SMOOTHING_MM) / blurred(near.where, SMOOTHING_MM).clip(1e-3)
     least = np.where(marks[near.region].any(axis=(1, 2), keepdims=True), *LEAST_LOGITS[adding])
     least += UNKNOWN_CAUTION * (evidence.logits is None)
+    least = least + COARSE_CAUTION * near.away_mm * max(0, evidence.window.spacing[1:].min() - FINE_PIXEL_MM)
     wanted = near.where & (smooth > least) & ~frozen[near.region] | marks[near.region]
     parts, _ = ndimage.label(wanted, ndimage.generate_binary_structure(3, 2))
     changed = np.zeros_like(marks)
