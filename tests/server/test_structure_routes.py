@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from live_server import wait_until
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.segmentation.hemidiaphragms import draft_hemidiaphragms
 from pleura.studies.states import State
 from pleura.studies.store import Studies
+from pleura.studies.structure_removal import remove_structure
 from pleura.studies.users import Role
 from stock_plugin import Annotator
 from toy_server import TRUTH, edited
@@ -80,6 +82,16 @@ def test_a_new_structure_brings_a_finished_phase_back_to_its_annotator(server, c
     assert client.next_id() is None
     add_toy_structures(server.folder)
     assert client.next_id() is not None
+
+
+def test_a_removed_structure_is_no_longer_asked_for(server, client):
+    add_toy_structures(server.folder)
+    client.upload("PUT", LABEL_ROUTE, WHOLE.without({LESION}), base_version=0).raise_for_status()
+    remove_structure(Studies(server.folder), "lesion")
+    [phase] = client.get("/pleura/subjects/loose").json()["phases"]
+    assert set(phase["states"].values()) == {"edited"}
+    # The worklist follows once the labels have been read again in the background.
+    assert wait_until(lambda: done(client)) == 1
 
 
 def test_two_people_who_draw_different_structures_are_merged(server, client):

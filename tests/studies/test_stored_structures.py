@@ -9,9 +9,12 @@ from pleura.errors import PleuraError
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import ORGANS, Organ
+from pleura.studies.double_readings import DoubleReading, DoubleReadings
 from pleura.studies.folder import ConflictError
+from pleura.studies.reading_store import ReadingStore
 from pleura.studies.states import State
 from pleura.studies.store import Studies
+from pleura.studies.structure_removal import remove_structure
 from toy_body import toy_image, toy_label
 from toy_server import edited
 from toy_structures import HEART, LESION, TABLE, add_toy_structures, contents, toy_label_with_own
@@ -96,6 +99,51 @@ def test_a_review_locks_what_it_covered_and_no_structure_added_later(folder):
     save(folder, WHOLE, State.REVIEWED, "reviewer", as_reviewer=True)
     with pytest.raises(ConflictError, match="reviewed by reviewer"):
         save(folder, WHOLE.without({HEART}), State.REVIEWED)
+
+
+def test_a_mark_added_after_a_review_awaits_approval_and_can_be_taken_back(folder):
+    save(folder, toy_label(), State.REVIEWED, "reviewer", as_reviewer=True)
+    add_toy_structures(folder.path)
+    marked, states = replace(toy_label(), absent=frozenset([LESION])), dict.fromkeys(ORGANS, State.REVIEWED)
+    save(folder, marked, states)
+    assert not read(folder).version.is_approved
+    save(folder, WHOLE.only({*ORGANS, LESION}), states | {LESION: State.EDITED})
+    assert save(folder, marked, states, "reviewer", as_reviewer=True).is_approved
+    with pytest.raises(ConflictError, match="reviewed by reviewer"):
+        save(folder, toy_label(), states)
+
+
+def test_a_structure_is_removed_only_when_no_current_label_uses_it(folder):
+    add_toy_structures(folder.path)
+    first = replace(WHOLE.only({*ORGANS, HEART}), absent=frozenset([LESION]))
+    save(folder, first)
+    for name, message in (
+        ("heart", "in scan,"),
+        ("lesion", "in scan,"),
+        ("liver", "seven"),
+        ("rib", "not one"),
+    ):
+        with pytest.raises(PleuraError, match=message):
+            remove_structure(folder, name)
+    save(folder, first.without({HEART}))
+    assert remove_structure(folder, "Heart") == HEART
+    assert folder.structures.own == tuple(one for one in TABLE.own if one != HEART)
+    assert contents(folder.read_label(folder.phase("scan"), 1).label) == contents(first)
+    with pytest.raises(PleuraError, match="no structure heart"):
+        folder.restore(folder.phase("scan"), 1, author="first")
+
+
+def test_readings_and_labels_without_a_record_or_an_image_keep_a_structure(folder):
+    add_toy_structures(folder.path)
+    write_label(WHOLE.only({HEART}), folder.path / "labels/final/gone.seg.nrrd")
+    readings, names = (
+        DoubleReadings(folder),
+        dict.fromkeys(("image", "reader", "assigned_by", "assigned"), "x"),
+    )
+    [reading] = readings.add([DoubleReading(subject="scan", start="nothing", model=0, **names)])
+    save(ReadingStore(readings, reading), WHOLE.only({HEART}))
+    with pytest.raises(PleuraError, match=r"in gone, scan \(reading 1\),"):
+        remove_structure(folder, "heart")
 
 
 @pytest.mark.parametrize("text", ["{", '{"own": [{"key": "../heart"}]}', '{"own": [{"key": "liver"}]}'])

@@ -50,7 +50,7 @@ class Catalogue:
         self._read_since_start: dict[str, str] = {}
         self._unreadable: dict[str, tuple[str, str]] = {}
         self._sought: dict[str, tuple[str, list[str]]] = {}
-        self._own_count = len(studies.structures.own)
+        self._own_names = _own_names(studies)
         self._watcher = FolderWatcher(self._refresh, self.problems)
 
     def look(self) -> None:
@@ -177,12 +177,12 @@ class Catalogue:
 
     def _mark(self, phase: Phase) -> str:
         """A new structure counts too, since a file that was put in the folder may have a segment for it."""
-        return f"{phase.signature} {self._label_files.get(phase.id)} {self._own_count}"
+        return f"{phase.signature} {self._label_files.get(phase.id)} {self._own_names}"
 
     def _refresh(self) -> None:
         self._studies.refresh()
         with suppress(PleuraError):
-            self._own_count = len(self._studies.structures.own)
+            self._own_names = _own_names(self._studies)
         self._label_files = self._files_in("final")
         self._originals = frozenset(self._files_in("original"))
         self._orphan_ids = sorted(name for name in self._label_files if not self._studies.has_phase(name))
@@ -221,6 +221,10 @@ class Catalogue:
                 with suppress(PleuraError, OSError):
                     self._studies.pin(phase)
                 self.status(phase)
+
+
+def _own_names(studies: Studies) -> str:
+    return ",".join(structure.key for structure in studies.structures.own)
 
 
 def _entry(mark: str, version: Version, history: tuple[Version, ...]) -> dict[str, Any]:

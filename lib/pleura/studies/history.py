@@ -55,7 +55,8 @@ class Version:
     `names` maps the values of a file that was found in the folder. `changes` holds, for each organ, how far
     it differs from what a model proposed. `review` is what a reviewer noted. `states` also lists the own
     structures that the folder had at the time. `own_from` is the number of the version that holds the own
-    structures of a found flat map, which has no room for them.
+    structures of a found flat map, which has no room for them. `unreviewed_marks` names the own structures
+    that an annotator has marked absent or out of view since the label was reviewed.
     """
 
     number: int
@@ -71,6 +72,7 @@ class Version:
     changes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     review: Mapping[str, Any] = field(default_factory=dict)
     own_from: int = 0
+    unreviewed_marks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "states", States(self.states))
@@ -84,15 +86,22 @@ class Version:
         return State.REVIEWED in self.states.values()
 
     @property
+    def reviewed(self) -> frozenset[Structure]:
+        """What a review covers. A mark keeps its own state when it is reviewed."""
+        covered = organs_in(self.states, frozenset({State.REVIEWED, State.ABSENT, State.OUT_OF_VIEW}))
+        return frozenset(one for one in covered if self.is_reviewed and one.key not in self.unreviewed_marks)
+
+    @property
     def is_approved(self) -> bool:
         """Whether it is reviewed, and no annotator has added an own structure since."""
         added = organs_in(self.states, frozenset({State.ACCEPTED, State.EDITED})).difference(Organ)
-        return self.is_reviewed and not added
+        return self.is_reviewed and not added and not self.unreviewed_marks
 
     def to_json(self) -> dict[str, Any]:
         record = {field.name: deepcopy(getattr(self, field.name)) for field in fields(self)}
-        if not self.own_from:
-            del record["own_from"]
+        for name in ("own_from", "unreviewed_marks"):
+            if not record[name]:
+                del record[name]
         return record | {"states": {structure.key: state.value for structure, state in self.states.items()}}
 
     @staticmethod

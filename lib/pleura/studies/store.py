@@ -224,14 +224,16 @@ class Studies(StudiesFolder):
             except WithheldError:
                 current = None
             _check_base(phase, current, base)
+            marks: tuple[str, ...] = ()
             if current and current.is_reviewed and not as_reviewer:
                 self._check_review_stands(phase, label.on(phase.grid), new_states)
+                marks = tuple(one.key for one in sorted(label.marked - current.reviewed))
             _check_no_prediction_over_tracing(phase, current, new_states)
             if label.out_of_view or label.known.difference(Organ):
                 self.raise_format()
             version = Version(
                 0, author, timestamp(), source, new_states, checksum, phase.signature, "", "",
-                changes=changes or {}, review=review or {},
+                changes=changes or {}, review=review or {}, unreviewed_marks=marks,
             )  # fmt: skip
             return history.commit(label.on(phase.grid), version)
 
@@ -244,6 +246,7 @@ class Studies(StudiesFolder):
         """Make an earlier version current again, as a new version."""
         earlier = self.read_label(phase, number)
         assert earlier is not None
+        self.structures.check_has(earlier.label.known)
         return self.save_label(
             phase,
             earlier.label,
@@ -297,7 +300,7 @@ class Studies(StudiesFolder):
         """An annotator may work on own structures that came after a review, and on nothing else."""
         stored = self.read_label(phase)
         assert stored is not None
-        locked = organs_in(stored.states, frozenset({State.REVIEWED})).union(Organ, stored.label.marked)
+        locked = stored.version.reviewed.union(Organ)
         before, after = fingerprints(stored.label), fingerprints(label)
         changed = {
             structure

@@ -38,8 +38,13 @@ def add_structure(
         table = read_structures(folder.path)
         structure = new_structure(name, table, is_sheet=is_sheet, colour=colour, terminology=terminology)
         folder.raise_format()
-        write_json(folder.path / STRUCTURES_FILE, _TABLE.dump_python(table.including([structure])))
+        write_structures(folder, table.including([structure]))
     return structure
+
+
+def write_structures(folder: StudiesFolder, table: StructureTable) -> None:
+    """Hold the folder's lock `structures`."""
+    write_json(folder.path / STRUCTURES_FILE, _TABLE.dump_python(table))
 
 
 @lru_cache(maxsize=8)

@@ -45,6 +45,18 @@ def add(
     print(f"Added {added.key}, {'a sheet' if added.is_sheet else 'a solid structure'}.")
 
 
+@commands.command()
+def remove(name: str, studies: StudiesOption) -> None:
+    """Remove an own structure that no current label traces or marks.
+
+    Example: pleura structures remove haert --studies scans
+    """
+    from pleura.studies.store import Studies
+    from pleura.studies.structure_removal import remove_structure
+
+    print(f"Removed {remove_structure(Studies(studies), name).key}.")
+
+
 @commands.command("list")
 def list_structures(studies: StudiesOption) -> None:
     """List the structures, each with its kind, colour and terminology.

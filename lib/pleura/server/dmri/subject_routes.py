@@ -165,7 +165,9 @@ class SubjectRoutes:
         saved: dict[str, Any] = (
             describe_version(status.version) if status.version else {"version": 0, "states": {}}
         )
-        saved["states"] = dict.fromkeys(self._studies.structures.names, State.UNTRACED) | saved["states"]
+        # A version also lists, as untraced, structures that have since been removed.
+        known = {name: state for name, state in saved["states"].items() if state != State.UNTRACED}
+        saved["states"] = dict.fromkeys(self._studies.structures.names, State.UNTRACED) | known
         return {
             "id": phase.id,
             "shape": phase.grid.shape,
