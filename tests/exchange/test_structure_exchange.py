@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from pleura.exchange.cycles import read_cycle
 from pleura.exchange.public_sets import _spelled_organ
 from pleura.imaging.formats import read_phases, write_phases, write_volume
 from pleura.imaging.label_files import write_label
@@ -19,7 +20,7 @@ from pleura.studies.states import State
 from pleura.studies.store import Studies
 from scanner import classic, save
 from toy_server import edited
-from toy_structures import HEART, LESION, TABLE, add_toy_structures, contents, toy_label_with_own
+from toy_structures import HEART, LESION, LOBE, TABLE, add_toy_structures, contents, toy_label_with_own
 
 WHOLE = toy_label_with_own()
 MARKED = replace(
@@ -63,6 +64,8 @@ def test_the_commands_add_and_list(pleura):
         "#102030",
         "SCT:1:Rib",
     ]
+    assert "Removed rib" in pleura("structures", "remove", "Rib", "--studies", "new")
+    assert Studies("new").structures.names[7:] == ("right_hemidiaphragm",)
 
 
 @pytest.mark.parametrize(
@@ -73,12 +76,43 @@ def test_an_export_is_imported_whole(pleura, studies, kind, file):
     command = ("import", "masks", f"out/{file}", "--studies", "second", "--subject", "a", "--phase", 0)
     assert "spleen out of view" in pleura(*command)
     pleura(*command)
-    # A folder of masks cannot tell an absent structure from one that was not drawn.
-    expected = MARKED.without({LESION}) if kind == "masks" else MARKED
-    assert contents(stored("second").label) == contents(expected)
+    assert contents(stored("second").label) == contents(MARKED)
     assert stored("second").version.number == 1
     if kind == "masks":
         assert not Path("out/a_ph00/spleen.nii.gz").exists()
+
+
+def test_an_empty_mask_is_absent_only_if_it_was_exported_so(pleura, studies):
+    pleura(*EXPORT, "masks")
+    write_volume(WHOLE.flat.with_array(WHOLE.flat.array * 0), Path("out/a_ph00/liver.nii.gz"))
+    options = ("--studies", "second", "--subject", "a", "--phase")
+    pleura("import", "masks", "out/a_ph00", *options, 0)
+    pleura("import", "masks", "out/a_ph00/lesion.nii.gz", *options, 1, "--map", "lesion")
+    assert contents(stored("second").label) == contents(MARKED.without({Organ.LIVER}))
+    assert contents(stored("second", 1).label) == contents(MARKED.only({LESION}))
+
+
+def test_a_folder_without_the_structures_can_ignore_those_of_a_flat_export(pleura, studies, images):
+    pleura(*EXPORT, "nifti")
+    write_volume(images[0], Path("plain/a.nii.gz"))
+    command = ("import", "masks", "out/a_ph00.nii.gz", "--studies", "plain", "--subject", "a")
+    assert "no structure heart" in pleura(*command, status=1)
+    assert "ignored: 'heart'" in pleura(*command, "--map", "*=ignore")
+    assert contents(stored("plain").label) == contents(MARKED.only(ORGANS))
+
+
+def test_a_value_is_mapped_to_a_lobe_and_to_its_lung(pleura, studies):
+    lung = WHOLE.mask(Organ.RIGHT_LUNG)
+    lobe = lung & WHOLE.mask(LOBE)
+    write_volume(WHOLE.flat.with_array(lung.astype(np.uint8) + lobe), Path("lobes.nii.gz"))
+    command = ("import", "masks", "lobes.nii.gz", "--studies", "second", "--subject", "a", "--phase", 0)
+    command += ("--map", "1=right_lung", "--map", "2=right_lung", "--map")
+    for other in ("liver", "ignore", "heart_absent"):
+        assert "mapped twice" in pleura(*command, f"2={other}", status=1)
+    pleura(*command, "2=upper_lobe")
+    assert contents(stored("second").label) == contents(
+        replace(WHOLE, own={LOBE: lobe}).only({Organ.RIGHT_LUNG, LOBE})
+    )
 
 
 def test_other_programs_read_the_masks_beside_a_flat_export(pleura, studies):
@@ -208,3 +242,19 @@ def test_the_manifest_says_who_checked_what_from_which_model(pleura, studies):
     }.items():
         assert tuple(found[key][column] for column in columns) == expected
     assert found["a_ph01", "liver"]["checked_at"] == studies.history(phase)[1].time
+
+
+def test_the_manifest_says_who_reviewed_a_mark(pleura, studies):
+    studies.save_label(studies.phase("a_ph00"), MARKED, State.REVIEWED, author="chief", as_reviewer=True)
+    pleura(*EXPORT, "seg-nrrd")
+    assert {(row["checked_by"], row["reviewed_by"]) for row in rows("out/manifest.csv")} == {
+        ("first", "chief")
+    }
+
+
+def test_a_reviewed_proposal_is_still_measured_as_a_models(studies):
+    phase = studies.phase("a_ph00")
+    studies.proposed.add(studies.checksum(phase), marks_of(MARKED, [HEART]), "v0001")
+    studies.save_label(phase, MARKED, State.REVIEWED, author="chief", as_reviewer=True)
+    made = read_cycle(studies, studies.subject("a")).derivations
+    assert (made[0, HEART].method, made[0, LOBE].method) == ("model, accepted", "traced")

@@ -68,9 +68,12 @@ def read_cycle(studies: Studies, subject: Subject, model: PinnedModel | None = N
         stored = studies.read_label(phase)
         label = stored.label if stored else Label.from_masks({}, phase.grid)
         cycle.phases.append(LabelledPhase(label, stored.version.checked if stored else frozenset()))
+        # A review does not make a model's unchanged output a tracing.
+        accepted = studies.model_output(phase, label) if stored and stored.version.is_reviewed else ()
         for organ, state in stored.states.items() if stored else ():
             assert stored is not None
-            method = ACCEPTED if state is State.ACCEPTED else STORED if state in MODEL_OUTPUT else TRACED
+            is_accepted = state is State.ACCEPTED or (state is State.REVIEWED and organ in accepted)
+            method = ACCEPTED if is_accepted else STORED if state in MODEL_OUTPUT else TRACED
             flags = frozenset([STALE] if organ in stale.get(index, ()) else [])
             annotator = "" if state is State.PREDICTED else stored.version.author
             cycle.derivations[index, organ] = Derivation(method, state.value, annotator, flags=flags)

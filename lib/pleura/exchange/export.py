@@ -22,6 +22,7 @@ from pleura.files import replacing
 from pleura.imaging.formats import write_phases, write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
+from pleura.imaging.label_notes import label_notes
 from pleura.imaging.segments import OUT_OF_VIEW, UNREADABLE
 from pleura.imaging.structures import ONLY_ORGANS, Structure, StructureTable
 from pleura.studies.provenance import STATES_NOTE, state_notes
@@ -199,7 +200,9 @@ def _write_organ_masks(
     """An absent organ has an empty mask and an untraced one no file, not even from an earlier export.
 
     One that is out of view has an empty file under another name, so that nobody measures it as 0 mL.
+    The header of an absent one says so, since other programs write empty masks for what they did not find.
     """
+    absent = {one.key: label_notes(label.only({one})) for one in label.absent}
     masks: dict[str, np.ndarray | None] = {}
     for one in structures.including(label.known):
         masks[one.key] = label.mask(one) if one in label.known - label.out_of_view else None
@@ -208,4 +211,8 @@ def _write_organ_masks(
         if mask is None:
             (folder / f"{name}.nii.gz").unlink(missing_ok=True)
         else:
-            write_volume(label.flat.with_array(mask), folder / f"{name}.nii.gz", notes=notes)
+            write_volume(
+                label.flat.with_array(mask),
+                folder / f"{name}.nii.gz",
+                notes={**notes, **absent.get(name, {})},
+            )

@@ -93,8 +93,8 @@ def _stored(
     if state in CHECKED:
         first = next(version for version in same if structure in version.checked)
         row.update({"checked_by": first.author, "checked_at": first.time})
-    if state is State.REVIEWED:
-        first = next(version for version in same if version.states[structure] is State.REVIEWED)
+    if structure in current.version.reviewed:
+        first = next(version for version in same if structure in version.reviewed)
         row.update({"reviewed_by": first.author, "reviewed_at": first.time})
     if mask:
         row["model"] = _model(structure, mask, saves, proposals, reading)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,16 @@ import numpy as np
 from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
 from pleura.exchange.importer import Importer
-from pleura.exchange.mask_parts import IGNORE, OTHERS, WHOLE_MASK
+from pleura.exchange.mask_parts import IGNORE, OTHERS, WHOLE_MASK, Targets
 from pleura.exchange.masks import MaskFile, noted_model_output, read_masks
 from pleura.imaging.label import Label
 from pleura.imaging.segments import UNREADABLE, known_name
-from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, StructureTable
+from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, OwnStructure, StructureTable
 from pleura.studies.structures_file import read_structures
 from pleura.studies.subjects import Subject
 from pleura.table_reading import TABLE_SUFFIXES, read_table
+
+_Pairs = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def masks_to_import(
 
 def read_mapping(table: Path, structures: StructureTable = ONLY_ORGANS) -> list[PhaseMasks]:
     """From the columns file, subject, phase, organ and value. Files are found from the table's folder."""
-    pairs: dict[tuple[str, str], dict[Path, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    pairs: dict[tuple[str, str], dict[Path, _Pairs]] = defaultdict(lambda: defaultdict(dict))
     for row in read_table(table, ("file", "subject")):
         if not row["file"] or not row["subject"]:
             raise row.error("every row needs a file and a subject.")
@@ -65,9 +67,9 @@ def read_mapping(table: Path, structures: StructureTable = ONLY_ORGANS) -> list[
     return [PhaseMasks(*place, [MaskFile(*file) for file in files.items()]) for place, files in pairs.items()]
 
 
-def parse_pairs(pairs: Iterable[str], structures: StructureTable = ONLY_ORGANS) -> Mapping[str, str]:
+def parse_pairs(pairs: Iterable[str], structures: StructureTable = ONLY_ORGANS) -> Targets:
     """From texts such as `2=left_lung`, or `left_lung` for a one-organ mask."""
-    organs: dict[str, str] = {}
+    organs: _Pairs = {}
     for pair in pairs:
         value, _, organ = pair.rpartition("=")
         _add_pair(organs, value.strip(), organ.strip(), structures)
@@ -103,7 +105,7 @@ def describe(label: Label) -> str:
     return ", ".join(traced + marked)
 
 
-def _add_pair(organs: dict[str, str], value: str, name: str, structures: StructureTable) -> None:
+def _add_pair(organs: _Pairs, value: str, name: str, structures: StructureTable) -> None:
     target = IGNORE if name.lower() == IGNORE else known_name(name, structures)
     if target is None:
         known = ", ".join([*structures.names, UNREADABLE])
@@ -113,10 +115,16 @@ def _add_pair(organs: dict[str, str], value: str, name: str, structures: Structu
         raise PleuraError(
             f"'{OTHERS}' stands for all unknown segments, which can only be mapped to '{IGNORE}'."
         )
-    if organs.setdefault(_whole_number(value), target) != target or (
-        WHOLE_MASK in organs and len(organs) > 1
-    ):
+    key = _whole_number(value)
+    organs[key] = tuple(dict.fromkeys([*organs.get(key, ()), target]))
+    if not _may_overlap(organs[key], structures) or (WHOLE_MASK in organs and len(organs) > 1):
         raise PleuraError("The same voxels are mapped twice. Give each organ of a file its own value.")
+
+
+def _may_overlap(targets: Sequence[str], structures: StructureTable) -> bool:
+    """Voxels can belong to one organ, and to any own structures."""
+    found = list(map(structures.named, targets))
+    return len(found) == 1 or (None not in found and sum(not isinstance(s, OwnStructure) for s in found) < 2)
 
 
 def _whole_number(text: str) -> str:

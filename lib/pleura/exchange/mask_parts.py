@@ -10,7 +10,7 @@ import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.imaging.organs import name_words
-from pleura.imaging.segments import Segment, is_background_or_scribble, known_name
+from pleura.imaging.segments import ABSENT, Segment, is_background_or_scribble, known_name
 from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, StructureTable
 from pleura.imaging.terminology import SegmentCode
 
@@ -18,6 +18,9 @@ IGNORE = "ignore"
 # The keys of a mapping that stand for the only segment of a file, and for all that are otherwise unknown.
 WHOLE_MASK = ""
 OTHERS = "*"
+
+# What each key picks goes into all of its targets, as a lobe belongs to its lung as well.
+Targets = Mapping[str, tuple[str, ...]]
 
 _MOST_LISTED = 40
 _EMPTY_WORDS = {"segment", "seg", "roi", "label", "mask", "structure", "entire", "of"}
@@ -28,19 +31,21 @@ class MaskPart:
     """A segment, contoured structure or voxel value. `read` gives its mask on the image's grid.
 
     `value` is a voxel value, or DICOM's segment or ROI number. A bare voxel value has no name.
+    `is_absent` says that its file is one that Pleura wrote, empty, for an absent structure.
     """
 
     name: str
     value: int
     read: Callable[[], np.ndarray]
     code: SegmentCode | None = None
+    is_absent: bool = False
 
     def __str__(self) -> str:
         return repr(self.name) if self.name else str(self.value)
 
 
 def pick_segments(
-    parts: Sequence[MaskPart], mapping: Mapping[str, str], structures: StructureTable = ONLY_ORGANS
+    parts: Sequence[MaskPart], mapping: Targets, structures: StructureTable = ONLY_ORGANS
 ) -> tuple[list[Segment], list[str]]:
     """The segments under the names that `mapping` gives them, and the parts that it ignores.
 
@@ -48,12 +53,13 @@ def pick_segments(
     are joined only where the mapping asks for it, as for the lobes of a lung.
     """
     if WHOLE_MASK in mapping:
-        return only_segment(parts, mapping[WHOLE_MASK]), []
+        return [one for target in mapping[WHOLE_MASK] for one in only_segment(parts, target)], []
     asked = _asked(parts, mapping)
     groups: dict[str, list[MaskPart]] = defaultdict(list)
     for part in parts:
         if part in asked or not is_background_or_scribble(part.name):
-            groups[asked.get(part) or _own_target(part, parts, mapping, structures)].append(part)
+            for target in asked.get(part) or [_own_target(part, parts, mapping, structures)]:
+                groups[target].append(part)
     ignored = list(map(str, groups.pop(IGNORE, [])))
     segments = []
     for target, members in groups.items():
@@ -66,7 +72,9 @@ def pick_segments(
                 f"Two segments stand for {target}: {_listed(drawn, parts)}. Map each by its number: "
                 f"all to {target} to join them, or one to '{IGNORE}'."
             )
-        segments.append(Segment(target, np.logical_or.reduce(list(masks.values()))))
+        is_absent = not drawn and structures.named(target) and all(part.is_absent for part in members)
+        name = f"{target}_{ABSENT}" if is_absent else target
+        segments.append(Segment(name, np.logical_or.reduce(list(masks.values()))))
     return segments, ignored
 
 
@@ -79,21 +87,22 @@ def only_segment(parts: Sequence[MaskPart], target: str) -> list[Segment]:
     return [Segment(target, part.read()) for part in drawn if target != IGNORE]
 
 
-def _asked(parts: Sequence[MaskPart], mapping: Mapping[str, str]) -> dict[MaskPart, str]:
-    """The target of each part that a key picks. A key that picks fewer parts outranks one that picks more."""
+def _asked(parts: Sequence[MaskPart], mapping: Targets) -> dict[MaskPart, tuple[str, ...]]:
+    """The targets of each part that a key picks. A key outranks those that pick more parts."""
     picks = {key: _picked_by(key, parts) for key in mapping if key != OTHERS}
-    asked: dict[MaskPart, str] = {}
+    asked: dict[MaskPart, tuple[str, ...]] = {}
     for key in sorted(picks, key=lambda key: len(picks[key])):
-        picked, target = picks[key], mapping[key]
-        if len(picked) == 1 and asked.get(picked[0], target) != target:
-            raise PleuraError(f"The segment {picked[0]} is mapped to both {asked[picked[0]]} and {target}.")
+        picked, targets = picks[key], mapping[key]
+        if len(picked) == 1 and asked.get(picked[0], targets) != targets:
+            both = " and ".join(dict.fromkeys([*asked[picked[0]], *targets]))
+            raise PleuraError(f"The segment {picked[0]} is mapped to both {both}.")
         left = [part for part in picked if part not in asked]
-        if len(left) > 1 and target != IGNORE:
+        if len(left) > 1 and IGNORE not in targets:
             raise PleuraError(
                 f"{key!r} fits several segments: {_listed(left, parts)}. Map each by its number, as in "
-                f"#{parts.index(left[0]) + 1}={target}."
+                f"#{parts.index(left[0]) + 1}={targets[0]}."
             )
-        asked |= dict.fromkeys(left, target)
+        asked |= dict.fromkeys(left, targets)
     return asked
 
 
@@ -113,7 +122,7 @@ def _picked_by(key: str, parts: Sequence[MaskPart]) -> list[MaskPart]:
 
 
 def _own_target(
-    part: MaskPart, parts: Sequence[MaskPart], mapping: Mapping[str, str], structures: StructureTable
+    part: MaskPart, parts: Sequence[MaskPart], mapping: Targets, structures: StructureTable
 ) -> str:
     if known := known_name(part.name, structures):
         return known
@@ -123,7 +132,7 @@ def _own_target(
         if words <= name_words(organ.key) | name_words(organ.terms.type.meaning) | _EMPTY_WORDS:
             return organ.key
     if OTHERS in mapping:
-        return mapping[OTHERS]
+        return IGNORE
     if not part.name:
         raise PleuraError(
             f"A mask holds the value {part.value}, which is mapped to no organ, nor to '{IGNORE}'."

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from pleura.errors import PleuraError
 from pleura.exchange.dicom_masks import dicom_mask_parts, image_comments
-from pleura.exchange.mask_parts import WHOLE_MASK, MaskPart, only_segment, pick_segments
+from pleura.exchange.mask_parts import OTHERS, WHOLE_MASK, MaskPart, Targets, only_segment, pick_segments
 from pleura.imaging.dicom.headers import read_file
 from pleura.imaging.dicom.scans import files_under, only_scan
 from pleura.imaging.dicom.stacks import Stack
@@ -34,7 +34,9 @@ from pleura.imaging.label_files import (
     read_layers,
     slicer_segments,
     whole_numbers,
+    written_by_pleura,
 )
+from pleura.imaging.label_notes import ABSENT_NOTE
 from pleura.imaging.organs import INNER_ORGANS, organ_named
 from pleura.imaging.placement import Placement, grid_difference, place
 from pleura.imaging.segments import (
@@ -60,13 +62,13 @@ _MOST_OVERLAP = 0.5
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A file or DICOM folder, and the organ for each key that picks a segment, as `pick_segments` takes them.
+    """A file or DICOM folder, and the targets of each key that picks a segment, as for `pick_segments`.
 
     With no keys, the file must name or code its own segments, or use our numbering.
     """
 
     path: Path
-    organs: Mapping[str, str] = field(default_factory=dict)
+    organs: Targets = field(default_factory=dict)
 
 
 def read_masks(
@@ -84,6 +86,10 @@ def read_masks(
     if is_unmapped and _is_unnamed_3d(files[0].path):
         check_not_reoriented(read_header(files[0].path), grid)
         return _checked(read_label(files[0].path, grid, structures=structures)), []
+    if len(files) == 1 and set(files[0].organs) == {OTHERS} and _is_our_flat_map(files[0].path):
+        label = read_label(files[0].path, grid, structures=structures)
+        unknown = sorted(structure for structure in label.known if structure not in structures)
+        return _checked(label.without(unknown)), [repr(structure.key) for structure in unknown]
     masks: dict[str, list[np.ndarray]] = defaultdict(list)
     ignored: list[str] = []
     for file in files:
@@ -92,15 +98,14 @@ def read_masks(
             flat = np.select([part.read() for part in parts], [part.value for part in parts])
             return _checked(numbered_label(Volume(flat, grid.affine), "The mask")), []
         segments, left_out = pick_segments(parts, file.organs, structures)
-        if not segments and (mark := file.organs.get(WHOLE_MASK, "")).endswith((ABSENT, OUT_OF_VIEW)):
-            segments = [Segment(mark, np.zeros(grid.shape, bool))]
+        segments = segments or [Segment(mark, np.zeros(grid.shape, bool)) for mark in _marks_of_empty(file)]
         ignored += left_out
         for segment in segments:
             masks[segment.name].append(segment.mask)
     # Files are joined, as lobes make a lung, only where each of them is mapped to the organ.
     segments = []
     for name, own in masks.items():
-        is_asked = sum(name in file.organs.values() for file in files) >= len(own)
+        is_asked = sum(name in itertools.chain(*file.organs.values()) for file in files) >= len(own)
         segments += [Segment(name, mask) for mask in ([np.logical_or.reduce(own)] if is_asked else own)]
     return checked_label(segments, grid, structures), ignored
 
@@ -152,7 +157,12 @@ def mask_parts(path: Path, grid: Grid, phase: int = 0, phase_count: int = 1) -> 
         if not (images := [file for file in paths if extension_of(file.name) and file.name[0] != "."]):
             raise PleuraError(f"A mask is not DICOM or one of {', '.join(EXTENSIONS)}.")
         return [
-            MaskPart(stem_of(file.name), number, partial(_only_mask, file, grid, phase, phase_count))
+            MaskPart(
+                stem_of(file.name),
+                number,
+                partial(_only_mask, file, grid, phase, phase_count),
+                is_absent=_is_noted_absent(file, stem_of(file.name)),
+            )
             for number, file in enumerate(images, 1)
         ]
     if objects := [file for file in files if file.header.is_segmentation or file.header.is_structure_set]:
@@ -189,6 +199,23 @@ def _slicer_parts(path: Path, header: ImageHeader, grid: Grid) -> list[MaskPart]
 def _only_mask(path: Path, grid: Grid, phase: int, phase_count: int) -> np.ndarray:
     segments = only_segment(mask_parts(path, grid, phase, phase_count), stem_of(path.name))
     return segments[0].mask if segments else np.zeros(grid.shape, bool)
+
+
+def _marks_of_empty(file: MaskFile) -> Iterator[str]:
+    """The marks that an empty mask is mapped to, or that it was exported for."""
+    for target in file.organs.get(WHOLE_MASK, ()):
+        if target.endswith((ABSENT, OUT_OF_VIEW)):
+            yield target
+        elif _is_noted_absent(file.path, target):
+            yield f"{target}_{ABSENT}"
+
+
+def _is_noted_absent(path: Path, name: str) -> bool:
+    return _is_unnamed_3d(path) and read_header(path).notes.get(ABSENT_NOTE) == name
+
+
+def _is_our_flat_map(path: Path) -> bool:
+    return _is_unnamed_3d(path) and written_by_pleura(path)
 
 
 def _checked(label: Label) -> Label:
