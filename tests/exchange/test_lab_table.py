@@ -28,6 +28,18 @@ def test_a_workbook_reads_like_text(tmp_path):
     assert lab.notes == ["lab.xlsx has no row for c1_v2, c1_v10."]
 
 
+def test_decimal_commas_become_points_unless_they_may_be_something_else(tmp_path):
+    lab = joined(tmp_path, "id;cobb;height;cost;levels\nc1;-9,5;1,125;1,250;3,4\n7;12;1,2;300;3,4,5\n")
+    assert lab.of("c1_v2").cells == {"cobb": "-9.5", "height": "1.125", "cost": "1,250", "levels": "3,4"}
+
+
+def test_a_visit_that_was_copied_in_joins_one_that_was_imported(tmp_path):
+    people = {"c1_pre": "c1", "c1_post": "c1_post", "c1_b_post": "c1_b"}
+    lab = joined(tmp_path, "person,visit\nC1,Pre\nC1,Post\n", people)
+    assert lab.people == people | {"c1_post": "c1"}
+    assert lab.visit_numbers()["c1_post"] == 2
+
+
 def test_visits_go_by_date_then_age_then_name(tmp_path):
     assert LabTable(None, PEOPLE).visit_numbers() == {"c1_v2": 1, "c1_v10": 2, "007": 1}
     for text in ("subject,age\nc1_v2,9\nc1_v10,8\n", "subject,date\nc1_v2,2024-03-01\nc1_v10,2023-12-01\n"):

@@ -36,6 +36,7 @@ _MISSING = {
     ".",
     "unknown",
 }
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FIRST_VISIT = re.compile(r"(?<![a-z])(pre|before|baseline)")
 
 
@@ -63,6 +64,7 @@ class LabTable:
     def __init__(self, path: Path | None, people: Mapping[str, str]) -> None:
         self.notes: list[str] = []
         self.people = dict(people)
+        self._uncoded = {subject for subject, person in people.items() if person == subject}
         self._named: dict[str, list[str]] = defaultdict(list)
         for subject, person in people.items():
             self._named[_folded(person)].append(subject)
@@ -72,7 +74,7 @@ class LabTable:
         self._rows: dict[str, list[TableRow]] = defaultdict(list)
         if path and not path.is_file():
             raise PleuraError(f"The table {path} does not exist.")
-        rows = read_table(path, *([column] for column in KEY_COLUMNS)) if path else []
+        rows = _with_decimal_points(read_table(path, *([key] for key in KEY_COLUMNS))) if path else []
         for row in rows:
             self._match(row)
         self.columns = [name for name in rows[0].cells if name and name not in KEY_COLUMNS] if rows else []
@@ -115,7 +117,9 @@ class LabTable:
             subjects = [key]
         if row["visit"] and not (len(subjects) == 1 and _folded(subjects[0]) == _folded(key)):
             # Visits may be told apart by their names alone, as in c017_v1 and c017_v2.
-            subjects = subjects or [s for s in self.people if _without_person(s, key) != s]
+            by_name = [s for s in self.people if _without_person(s, key) != s]
+            uncoded = [s for s in by_name if s in self._uncoded and s not in subjects]
+            subjects = [*subjects, *uncoded] if subjects else by_name
             subjects = [s for s in subjects if _is_visit(_without_person(s, key), row["visit"])]
         elif len(subjects) > 1 and any(row[column] for column in _YEARS_PER_UNIT):
             self.notes.append(f"{row.place}: one age is given for all {len(subjects)} visits of {key}.")
@@ -139,6 +143,19 @@ def number_in(text: str) -> float | None:
         if re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", text)
         else None
     )
+
+
+def _with_decimal_points(rows: Sequence[TableRow]) -> list[TableRow]:
+    """A column keeps its commas if they may part thousands or the items of a list."""
+    decimal = set()
+    for column in rows[0].cells.keys() - {*KEY_COLUMNS, "visit"} if rows else ():
+        cells = [row[column] for row in rows if "," in row[column]]
+        if None not in map(number_in, cells) and not all(map(_THOUSANDS.fullmatch, cells)):
+            decimal.add(column)
+    return [
+        TableRow(row.place, row.cells | {column: row[column].replace(",", ".") for column in decimal})
+        for row in rows
+    ]
 
 
 def _facts(rows: Iterable[TableRow]) -> Facts:
