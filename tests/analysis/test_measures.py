@@ -177,6 +177,21 @@ def test_the_chest_wall_tells_which_lung_is_paradoxical(inspiration):
     assert (left.flags, right.flags) == ({PARADOXICAL}, set())
 
 
+def test_walls_that_each_follow_their_own_lung_leave_the_ends_in_doubt():
+    rest, right, left = cycle_of([Trunk(), Trunk(4, 1), Trunk(12, 3)], sagittal_grid(1.5, 9))
+    flat = rest.label.flat
+    on_left = (flat.grid.to_world(np.indices(flat.grid.shape).reshape(3, -1).T)[:, 0] < 0).reshape(
+        flat.grid.shape
+    )
+    halves = [
+        np.where(on_left, one.label.flat.array, other.label.flat.array)
+        for one, other in ((left, rest), (rest, right))
+    ]
+    measures = measure([LabelledPhase(Label(flat.with_array(both)), ALL) for both in halves])
+    assert measures.end_phases == (0, 1)
+    assert measures.figures["tidal_volume_ml", "left_lung"].flags == {PARADOXICAL, UNCERTAIN_ENDS}
+
+
 def test_without_the_chest_wall_the_ends_are_in_doubt_until_the_lab_sets_them():
     cycle = cycle_of([Trunk(), Trunk(3, left_descent_mm=-6), Trunk(6, left_descent_mm=-12)])
     found, given = measure(cycle), measure(cycle, end_phases=(2, 0))

@@ -207,8 +207,10 @@ class _Breath:
         tidal = [self._tidal([self._volumes[lung][phase] for phase in ends]) for lung in self._lungs]
         if not any(quantity.is_negative for quantity in tidal):
             return ends, set()
-        wall = sum(moved.chest_wall_ml(o) for o in self._lungs if (moved := self._moved(o, ends)).sweep)
-        if abs(wall) > _CLEAR_WALL_SHARE * sum(map(abs, changes(ends))):
+        walls = [moved.chest_wall_ml(o) for o in self._lungs if (moved := self._moved(o, ends)).sweep]
+        wall, clear = sum(walls), _CLEAR_WALL_SHARE * sum(map(abs, changes(ends)))
+        # Where each side's wall follows its own lung, the larger one is no evidence.
+        if abs(wall) > clear and all(np.sign(wall) * side > -clear / 2 for side in walls):
             return ends if wall > 0 else (ends[1], ends[0]), set()
         return self._by_custom(ends), {UNCERTAIN_ENDS}
 
