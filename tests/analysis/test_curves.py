@@ -4,7 +4,9 @@ from xml.etree import ElementTree
 import pytest
 
 from pleura.analysis.curves import curves_url
+from pleura.analysis.measures import ABSENT
 from pleura.analysis.quantities import Quantity
+from pleura.analysis.visits import Reading, Visit
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import OwnStructure
 
@@ -22,3 +24,10 @@ def test_each_volume_is_drawn_against_its_axis_and_is_hollow_if_predicted():
         assert (circle.get("fill") == "white") == (ml == "1000")
     assert lobe.find("{*}text").text == "<lobe>"
     assert curves_url({Organ.SKIN: {0: Quantity(1), 1: Quantity(2)}}, 2) is None
+
+
+def test_an_absent_lesion_has_no_curve_and_does_not_flag_its_visit():
+    absent = Quantity(0).flagged(ABSENT)
+    assert curves_url({OwnStructure("lesion"): {0: absent, 1: absent}}, 2) is None
+    for name, flags in (("lesion", ""), ("spleen", ABSENT)):
+        assert Visit("a", "a", "a", 1, [Reading.of("volume_ml", name, 0, absent)]).summary("flags") == flags

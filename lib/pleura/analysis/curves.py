@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from pleura.analysis.measures import ABSENT
 from pleura.analysis.pages import data_url, filled
 from pleura.analysis.quantities import Quantity
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
@@ -33,6 +34,7 @@ class _Panel(NamedTuple):
 
 def curves_url(volumes_ml: Volumes, phase_count: int) -> str | None:
     """A panel for each group of organs and each solid own structure; None if there is nothing to draw."""
+    volumes_ml = {one: v for one, v in volumes_ml.items() if not all(ABSENT in q.flags for q in v.values())}
     own = (one for one in volumes_ml if isinstance(one, OwnStructure) and not one.is_sheet)
     groups = [*_GROUPS.items(), *((one.key.replace("_", " "), [one]) for one in own)]
     panels = [

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from pleura.analysis.measures import CUT, Measures
+from pleura.analysis.measures import ABSENT, CUT, Measures
 from pleura.analysis.quantities import Quantity
-from pleura.imaging.organs import Organ
+from pleura.imaging.organs import Organ, organ_named
 
 
 class Reading(NamedTuple):
@@ -75,10 +75,15 @@ class Visit:
         return found
 
     def summary(self, column: str) -> str:
-        """All that its readings say in a column such as `flags`, but not that the view cuts the skin."""
+        """All that its readings say in a column such as `flags`.
+
+        It is ordinary that the view cuts the skin, and that an own structure such as a lesion is absent.
+        """
         texts = {(reading.organ, getattr(reading, column)) for reading in self.readings}
         parts = {(organ, part) for organ, text in texts for part in text.split("; ")}
-        return joined(part for _, part in parts - {(Organ.SKIN.key, CUT)})
+        ordinary = {(Organ.SKIN.key, CUT)} if column == "flags" else set()
+        ordinary |= {(name, ABSENT) for name, _ in parts if column == "flags" and not organ_named(name)}
+        return joined(part for _, part in parts - ordinary)
 
 
 def readings_of(measures: Measures) -> Iterator[Reading]:
