@@ -94,6 +94,25 @@ def test_a_removed_structure_is_no_longer_asked_for(server, client):
     assert wait_until(lambda: done(client)) == 1
 
 
+def test_a_client_deletes_only_the_structures_that_it_can_show(server, client):
+    add_toy_structures(server.folder)
+    marks = {"absent": frozenset([LESION]), "out_of_view": frozenset([Organ.SPLEEN])}
+    label, studies = replace(WHOLE.without({LESION, Organ.SPLEEN}), **marks), Studies(server.folder)
+    states = dict.fromkeys(TABLE, State.EDITED) | {RIGHT_SHEET: State.PREDICTED}
+    studies.save_label(studies.phase("loose"), label, states, author="first")
+
+    organs = edited(TRUTH.without({Organ.SPLEEN}))
+    client.upload("PUT", LABEL_ROUTE, organs, base_version=1, review=True).raise_for_status()
+    saved = stored(server)
+    assert contents(saved.label) == contents(edited(label))
+    found = [saved.states[one] for one in (Organ.LIVER, HEART, RIGHT_SHEET)]
+    assert found == [State.REVIEWED, State.EDITED, State.PREDICTED]
+
+    options = {"base_version": 2, "review": True, "structures": ["heart", "spleen"]}
+    client.upload("PUT", LABEL_ROUTE, organs, **options).raise_for_status()
+    assert contents(stored(server).label) == contents(edited(label).without({HEART, Organ.SPLEEN}))
+
+
 def test_two_people_who_draw_different_structures_are_merged(server, client):
     add_toy_structures(server.folder)
     for person in ("first", "second"):

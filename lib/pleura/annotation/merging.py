@@ -1,6 +1,7 @@
 """Joining a submitted label with the stored one, organ by organ, so that nobody's work is undone unawares."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -66,6 +67,20 @@ def merge(label: Label, model_output: frozenset[Structure], stored: StoredLabel,
     overlapped = {name for name in kept & changed_by_others if result.get(name) != theirs.get(name)}
     conflicts |= overlapped - only_accepted - {Organ.SKIN.key}
     return Merged(merged, frozenset(kept), frozenset(conflicts))
+
+
+def with_unshown(label: Label, stored: Label, shown: frozenset[Structure]) -> Merged:
+    """With the stored own structures and marks of out of view that the label lacks and are not `shown`.
+
+    Pleura 0.1's extension, or a script, knows neither, so leaving one out is not deleting it.
+    """
+    lacking = stored.known - label.known - shown
+    kept = frozenset(one for one in lacking if not isinstance(one, Organ) or one in stored.out_of_view)
+    if not kept:
+        return Merged(label)
+    joined = label.joined_with(stored.only(kept))
+    joined = replace(joined, out_of_view=joined.out_of_view | (kept & stored.out_of_view))
+    return Merged(joined, frozenset(structure.key for structure in kept))
 
 
 def replaced_edits(label: Label, stored: StoredLabel, window: Window) -> set[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pleura.annotation.catalogue import Catalogue
-from pleura.annotation.merging import Merged, merge, reverted_edits, undone_edits
+from pleura.annotation.merging import Merged, merge, reverted_edits, undone_edits, with_unshown
 from pleura.annotation.openings import SHARED_NAME, Openings, Window, checked_parts, parts_of
 from pleura.annotation.proposals import UNCHANGED, Proposals
 from pleura.annotation.screens import label_on_screen
@@ -100,6 +100,7 @@ class Submissions:
         *,
         seen: frozenset[Structure] | None = None,
         base: int | None = None,
+        shown: frozenset[Structure] | None = None,
         as_reviewer: bool = False,
         review: Mapping[str, Any] | None = None,
     ) -> Version:
@@ -107,7 +108,8 @@ class Submissions:
 
         With `base`, the version that the person started from, any later one is a conflict; without, the
         label is merged with what others have saved since. `seen` are the structures that were on screen, by
-        default all. With `review` they count as reviewed, unless the reviewer flagged the label.
+        default all. With `review` they count as reviewed, unless the reviewer flagged the label. With
+        `base`, `shown` limits the own structures that the label can delete; by default it can delete any.
         """
         seen = frozenset(self._studies.structures) if seen is None else seen
         if not sent.label.known:
@@ -129,6 +131,9 @@ class Submissions:
                     window = self._undoing_window(phase, person, label, merged, stored, others) or window
                 kept = frozenset(organ for organ in stored.states if organ.key in merged.kept)
                 model_output = model_output - kept | {o for o in kept if stored.states[o] is State.ACCEPTED}
+            elif stored and shown is not None:
+                merged = with_unshown(label, stored.label, shown)
+                seen = frozenset(one for one in seen if one.key not in merged.kept)
             states = _states(merged, stored, model_output, seen, review)
             version = self._studies.save_label(
                 phase, merged.label, states,
@@ -277,7 +282,8 @@ def _states(
     states, theirs = {}, checked_parts(stored)
     for organ, mask in fingerprints(merged.label).items():
         drawn = State.ACCEPTED if organ in model_output else State.EDITED
-        if stored and theirs.get(organ.key) == mask:
+        is_unshown = organ.key in merged.kept and organ.key not in theirs
+        if stored and (theirs.get(organ.key) == mask or is_unshown):
             states[organ] = stored.states[organ]
         else:
             states[organ] = drawn if organ in seen else State.UNSEEN

@@ -164,6 +164,7 @@ async def _submit(cycle: Cycle, approval: _Approval, path: str, **params: Any) -
         sentence = f"The segment “{scratch[0]}” is none of Pleura's. Move its voxels to one, or remove it."
         raise Problem(sentence, HTTPStatus.BAD_REQUEST)
     label = drawing_file(work.drawing, phase.grid)
+    params["structures"] = list(cycle.structures.names)
     try:
         reply = await cycle.server.upload("PUT", path, [label], base_version=phase.version, **params)
     except Problem as problem:

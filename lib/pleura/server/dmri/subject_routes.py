@@ -32,6 +32,7 @@ class SubmitParams(ClientParams):
     base_version: int
     seen: bool | list[str] = True
     review: bool = False
+    structures: tuple[str, ...] = ()
 
     def seen_of(self, structures: StructureTable) -> frozenset[Structure]:
         if isinstance(self.seen, list):
@@ -124,6 +125,7 @@ class SubjectRoutes:
             person,
             seen=options.seen_of(self._studies.structures),
             base=options.base_version,
+            shown=frozenset(filter(None, map(self._studies.structures.named, options.structures))),
             as_reviewer=caller.is_reviewer,
             review={"status": "approved"} if options.review else None,
         )
