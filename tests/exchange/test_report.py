@@ -138,7 +138,8 @@ def test_visits_are_joined_to_the_labs_table_and_compared(pleura):
     add_subject("c1_post", [State.EDITED] * 3, [Trunk(), Trunk(20, 4), Trunk(8)])
     add_subject("c1_pre", [State.EDITED] * 3)
     Path("lab.csv").write_text(
-        "Person;Visit;Age;Cobb;breath_s\nC1;pre;6,5;-12;3\nC1;post;7;=1+1;\nc2;pre;9;;\n"
+        "Person;Visit;Age;Cobb;breath_s;Sex;Group\n"
+        "C1;pre;6,5;-12;3;girl;Rod\nC1;post;7;=1+1;;f;ROD\nc2;pre;9;;\n"
     )
     assert "line 4: 'c2', visit 'pre', matches no subject" in pleura(*REPORT, "--table", "lab.csv")
     before, after = rows_of("visits.csv")
@@ -146,6 +147,7 @@ def test_visits_are_joined_to_the_labs_table_and_compared(pleura):
         ("C1", "pre", "-12.0"),
         ("C1", "post", "'=1+1"),
     ]
+    assert (before["age"], before["sex"], after["sex"], before["group"]) == ("6.5", "F", "F", after["group"])
     assert (before["lungs_breathing_rate_per_min"], after["lungs_breathing_rate_per_min"]) == ("20.0", "")
     name = "right_lung_tidal_volume_ml"
     [change] = [row for row in rows_of("changes.csv") if row["figure"] == name]

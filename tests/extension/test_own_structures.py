@@ -104,6 +104,12 @@ def test_a_new_structure_reaches_approved_phases_and_out_of_view_counts_as_done(
     assert stored("folder_ph2").states[OwnStructure("heart")] is State.OUT_OF_VIEW
     assert "folder: 2 of 2 phases done" in user.worklist
 
+    user.go_to(0)
+    user.editor.setCurrentSegmentID("heart")
+    user.click(user.out_of_view_button)
+    user.press("Ctrl+Return")
+    assert stored("folder_ph1").label.out_of_view == {Organ.SPLEEN}
+
 
 def test_slicers_own_editor_overwrites_nothing_of_ours_and_gets_its_setting_back(user, app):
     theirs = app.scene.AddNewNodeByClass("vtkMRMLSegmentEditorNode")

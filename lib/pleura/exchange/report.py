@@ -136,7 +136,10 @@ def _visits(records: Mapping[str, SubjectRecord], lab: LabTable) -> list[Visit]:
     for subject, record in records.items():
         facts, place = lab.of(subject), (lab.people[subject], lab.visit_name(subject), numbers[subject])
         group = groups.setdefault(facts.group.casefold(), facts.group)
-        visits.append(Visit(subject, *place, record.readings, facts.cells, facts.age_years, facts.sex, group))
+        # One spelling each, or a statistics program would find more groups and sexes than there are.
+        spelt = {"group": group, "sex": facts.sex, "gender": facts.sex}
+        cells = {column: spelt.get(column) or cell for column, cell in facts.cells.items()}
+        visits.append(Visit(subject, *place, record.readings, cells, facts.age_years, facts.sex, group))
     return sorted(visits, key=lambda visit: (natural_key(visit.person), visit.number))
 
 
