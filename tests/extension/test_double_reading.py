@@ -75,6 +75,35 @@ def test_a_second_reader_works_blind_and_a_reviewer_settles(log_in, newcomer, st
     assert set(first.states.values()) == {State.REVIEWED} and "closed" in page.list.item(0).text()
 
 
+def test_settling_asks_before_it_replaces_a_reviewers_correction(log_in, newcomer, server, stored, app):
+    user, client, corrected = newcomer, server.client, edited(rows=2)
+    client.log_in("chief", PASSWORD)
+    request = {"reader": "second", "subjects": ["folder"]}
+    [reading] = client.post("/pleura/readings", json=request).json()["readings"]
+    for name, label in (("second", TRUTH), ("chief", corrected)):
+        client.log_in(name, PASSWORD)
+        for phase in ("folder_ph1", "folder_ph2"):
+            client.get(f"/pleura/phases/{phase}/image").raise_for_status()
+            params = {"base_version": 1, "review": True} if name == "chief" else {"base_version": 0}
+            client.upload("PUT", f"/pleura/phases/{phase}/label", label, **params).raise_for_status()
+    client.post(f"/pleura/readings/{reading['id']}/finish").raise_for_status()
+
+    log_in("chief")
+    user.click(user.panel.assignments.compare_button)
+    assert user.click(user.settling.settle_button).startswith("Settled phase 0.") and not app.questions
+    user.click(user.settling.next_button)
+    user.click(user.settling.take_buttons["second"])
+    user.see()
+    app.answer = False
+    user.click(user.settling.settle_button)
+    assert "corrected the liver in phase 1" in app.questions[0] and same(
+        stored("folder_ph2").label, corrected
+    )
+    app.answer = True
+    user.click(user.settling.settle_button)
+    assert same(stored("folder_ph1").label, corrected) and same(stored("folder_ph2").label, TRUTH)
+
+
 def test_a_repeat_shows_neither_the_readers_label_nor_their_draft(log_in, newcomer, server):
     user = newcomer
     log_in("first")

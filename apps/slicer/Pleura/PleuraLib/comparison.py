@@ -57,6 +57,16 @@ class Comparison:
             raise Problem(f"{phase.name} has only one reading, so there is nothing to settle.")
         return self.readings[phase.id]
 
+    def replaced_corrections(self, phase: Phase) -> list[str]:
+        """The structures that a reviewer has corrected since the readings, and that settling would change."""
+        stored, drawing = phase.stored, phase.drawing
+        return [
+            name
+            for name in self.phases.get(phase.id, {}).get("corrected", ())
+            if (stored.cropped(name), stored.missing.get(name))
+            != (drawing.cropped(name), drawing.missing.get(name))
+        ]
+
     def next_disagreement(self) -> Disagreement:
         """In the phases that are not settled, from the lowest Dice up. Each call gives the next."""
         found = [

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+import slicer
+
 from PleuraLib import approval
 from PleuraLib.comparison import Comparison
+from PleuraLib.phase import Phase
 from PleuraLib.problem import Problem
-from PleuraLib.structures import spoken
+from PleuraLib.structures import in_words, spoken
 from PleuraLib.ui import views
 from PleuraLib.ui.controls import Controls
 from PleuraLib.ui.editor import Editor
@@ -31,8 +34,7 @@ class SettlingControls(Controls):
             )
             for which in ("first", "second")
         }
-        settle = self._starting("Submitting", self._settle, cancellable=False)
-        self.settle_button = button("Settle phase", "Store this phase as the reviewed label", settle)
+        self.settle_button = button("Settle phase", "Store this phase as the reviewed label", self._confirm)
         self.widget = column(
             row(self.next_button, *self.take_buttons.values(), self.settle_button), self.scores
         )
@@ -65,7 +67,21 @@ class SettlingControls(Controls):
             raise Problem(f"The {spoken(name)} is untraced in {what}.")
         return self.cycle.edit(phase, phase.drawing.taking([name], reading), f"taking {what}")
 
-    async def _settle(self) -> str:
-        outcome = await approval.settle(self.cycle, self.comparison, self.cycle.current)
+    def _confirm(self) -> None:
+        """Start settling, after a question if that replaces a reviewer's corrections."""
+        cycle = self.cycle
+        cycle.sequences.play(False)
+        cycle.sync()
+        phase = cycle.current
+        replaced = self.comparison.replaced_corrections(phase)
+        is_wanted = not replaced or slicer.util.confirmYesNoDisplay(
+            f"A reviewer has already corrected {in_words(replaced)} in phase {phase.index}. "
+            "Replace that correction with what is on screen?"
+        )
+        if is_wanted and self._bench.cycle is cycle:
+            self._panel.start("Submitting", partial(self._settle, phase), cancellable=False)
+
+    async def _settle(self, phase: Phase) -> str:
+        outcome = await approval.settle(self.cycle, self.comparison, phase)
         await self._bench.refresh_quietly()
         return outcome
