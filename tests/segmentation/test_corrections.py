@@ -104,6 +104,13 @@ def test_a_lump_that_was_erased_on_one_slice_goes_and_a_distant_edit_stays(
     assert mask[edit].mean() < 0.3 and dice(mask, lung & ~edit) > 0.97
 
 
+@pytest.mark.parametrize(("organ", "step"), [(KIDNEY, 4), (Organ.SPLEEN, 8)])
+def test_spread_spares_a_label_that_is_already_right(segmenter, image, truth, organ, step):
+    mask = truth.mask(organ)
+    after = spread(segmenter, image, truth, organ, some_slices(mask, 0, step)).label.mask(organ)
+    assert dice(after, mask) > 0.99
+
+
 def test_an_empty_right_slice_ends_the_organ_and_spares_the_rest(segmenter, image, truth):
     kidney = truth.mask(KIDNEY)
     end = Slices.holding(kidney, 0).indices[-2]
@@ -171,6 +178,12 @@ def test_a_click_restores_a_large_missing_part(segmenter, image, truth):
     shown = with_mask(truth, Organ.LIVER, liver & ~missing)
     mask = refine(segmenter, image, shown, Organ.LIVER, click, click & False).mask(Organ.LIVER)
     assert mask[missing].mean() > 0.8 and (mask & ~liver).sum() < 0.1 * missing.sum()
+
+
+def test_a_voxel_marked_both_ways_counts_as_inside(segmenter, image, bump):
+    _, shown, click = bump
+    after = refine(segmenter, image, shown, LUNG, click, click)
+    np.testing.assert_array_equal(after.flat.array, shown.flat.array)
 
 
 def test_a_click_keeps_to_its_scope(segmenter, image, bump):

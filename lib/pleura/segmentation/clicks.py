@@ -68,6 +68,7 @@ def refine(
     scan = segmenter.prepare(image)
     current = label.on(scan.grid)
     inside, outside = (image.with_array(marks).on(scan.grid).array for marks in (inside, outside))
+    outside = outside & ~inside
     frozen = scope.frozen(inside | outside) if scope else np.zeros_like(inside)
     mask = current.mask(organ)
     if not mask.any() and isinstance(organ, Organ):

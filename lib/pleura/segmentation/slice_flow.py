@@ -38,12 +38,8 @@ def follow_outlines(
                     break
                 if moved.max() > -LIMIT_MM:
                     shifts = flow.calc(pictures[index], pictures[index - step], None)  # type: ignore[call-overload]
-                    moved = cv2.remap(
-                        moved,
-                        *(pixels + shifts[:rows, :columns]).transpose(2, 0, 1),
-                        cv2.INTER_LINEAR,
-                        borderMode=cv2.BORDER_REPLICATE,
-                    )
+                    x, y = (pixels + shifts[:rows, :columns]).transpose(2, 0, 1)
+                    moved = cv2.remap(moved, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
                 total[index] += moved / away
                 weights[index] += 1 / away
     reached = weights > 0

@@ -20,9 +20,7 @@ from pleura.segmentation.delineation import SMALLEST_PART, run_abcnet
 from pleura.segmentation.evidence import FAR_OUTSIDE, ScanWindow, abcnet_draft, gather_evidence
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
-from pleura.segmentation.shape_interpolation import (
-    interpolate_sheet,
-)
+from pleura.segmentation.shape_interpolation import interpolate_sheet
 from pleura.segmentation.spread_scores import SpreadStack, score_voxels
 
 MARGIN_MM = 14.0

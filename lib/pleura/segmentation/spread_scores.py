@@ -46,6 +46,16 @@ EDGE_MM = 1.2
 SMOOTHING_MM = 1.2
 # Two runs of the model differ a little, which is no knowledge.
 CHANCE_TRUST = 0.1
+# The weight of an outline that was traced or carried. It is reached as the draft's departure from what the
+# model and Spread draw runs through this range, in units of the right slices' departure from the model.
+TRACED_WEIGHT = 4.0
+TRACED_DEPARTURE = (0.25, 0.5)
+# That unit where the right slices are empty, or just as the model draws them.
+LEAST_DEPARTURE = 0.15
+# The weight falls to none as the right slices' widening runs through this range of standard errors.
+CLEAR_WIDENING = (2.0, 4.0)
+# From slice to slice, in the unit of the gaps: about a quarter of a millimetre.
+LEAST_WOBBLE = 0.08
 
 
 @dataclass
@@ -108,6 +118,7 @@ class SpreadStack:
         """The lumps by which the draft departs from the model's outline: those to keep, and those to drop.
 
         They are somebody's edits or come from a carried label, and stay unless a right slice says otherwise.
+        One that a right slice only grazes, or that lies on one slice and one side of it, is in neither set.
         """
         if self.modelled is None:
             return np.zeros_like(self.shown), np.zeros_like(self.shown)
@@ -115,16 +126,19 @@ class SpreadStack:
         for inside in (True, False):
             differs = (self.shown == inside) & (self.modelled != inside) & self.drafted[:, None, None]
             numbers = lumps(differs, self.spacing)
-            votes = np.zeros(numbers.max() + 1)
+            votes, voters = np.zeros((2, numbers.max() + 1))
+            extends = np.zeros(len(votes), bool)
+            extends[numbers[1:][numbers[1:] == numbers[:-1]]] = True
             for index in self.right:
-                for beside in numbers[max(index - 1, 0) : index + 2]:
-                    # Where the model is no better on the right slice, that slice says nothing against a lump.
-                    ballots = np.where(
-                        self.shown[index] == inside, 1.0 * (self.modelled[index] != inside), -1
-                    )
+                # Where the model is no better on the right slice, that slice says nothing against a lump.
+                ballots = np.where(self.shown[index] == inside, 1.0 * (self.modelled[index] != inside), -1)
+                sides = numbers[[side for side in (index - 1, index + 1) if 0 <= side < len(numbers)]]
+                extends[sides[:, sides.all(axis=0)]] = True
+                for beside in sides:
                     votes += np.bincount(beside.ravel(), ballots.ravel(), len(votes))
+                    voters += np.bincount(beside.ravel(), minlength=len(votes))
             kept |= (numbers > 0) & (votes >= 0)[numbers]
-            dropped |= (numbers > 0) & (votes < 0)[numbers]
+            dropped |= (numbers > 0) & (extends & (votes < -voters / 2))[numbers]
         return kept, dropped
 
     @property
@@ -153,7 +167,46 @@ def score_voxels(stack: SpreadStack) -> np.ndarray:
     telling = min(1, stack.shown[stack.right].sum() / (TELLING_SHARE * max(np.count_nonzero(scores > 0), 1)))
     say, noise = (float(np.interp(telling, (0, 1), ends)) for ends in (LIKENESS_SAY, GUESSED_NOISE))
     scores += say * weight("likeness") * _likeness(stack, scores, noise)
-    return stack.of(stack.evidence.window.blurred(stack.in_window(scores.clip(-8, 8)), SMOOTHING_MM))
+    scores = stack.of(stack.evidence.window.blurred(stack.in_window(scores.clip(-8, 8)), SMOOTHING_MM))
+    return scores + _traced_draft(stack, scores > 0)
+
+
+def _traced_draft(stack: SpreadStack, redrawn: np.ndarray) -> np.ndarray | float:
+    """Logits that hold the draft in place, as far as it is neither the model's outline nor Spread's.
+
+    Such a draft was traced or carried, and knows details that redrawing it from the image would lose. It is
+    let go if the right slices are clearly wider or tighter than it is.
+    """
+    if stack.modelled is None or not stack.drafted.any():
+        return 0.0
+    distances = signed_distances(stack.best_draft, stack.spacing)
+    edge = np.abs(distances) < 2 * stack.spacing[1:].max()
+    from_model, from_redrawn = (
+        np.tanh((distances - signed_distances(mask, stack.spacing)) / 3) for mask in (stack.modelled, redrawn)
+    )
+
+    def departure(gaps: np.ndarray, slices: np.ndarray) -> float:
+        return float(np.square(gaps[slices][edge[slices]]).sum() / max(edge[slices].sum(), 1))
+
+    least = min(departure(gaps, stack.drafted) for gaps in (from_model, from_redrawn))
+    unit = max(departure(from_model, stack.right), LEAST_DEPARTURE)
+    weight = np.interp(least / unit, TRACED_DEPARTURE, (0, TRACED_WEIGHT))
+    weight *= np.interp(_widening(stack, from_model, edge), CLEAR_WIDENING, (1, 0))
+    return float(weight) * np.tanh(distances) * (stack.drafted[:, None, None] & ~stack.departures[1])
+
+
+def _widening(stack: SpreadStack, gaps: np.ndarray, edge: np.ndarray) -> float:
+    """By how many standard errors the `gaps` at the edge differ between the right slices and the draft."""
+    # Far from the model's outline, as on a slice that it misses, a gap is no measure of width.
+    edge = edge & (np.abs(gaps) < np.tanh(BAND_MM / 3))
+    lengths = edge.sum(axis=(1, 2))
+    widths = (gaps * edge).sum(axis=(1, 2)) / lengths.clip(1)
+    drafted, right = np.flatnonzero(stack.drafted & (lengths > 0)), stack.right[lengths[stack.right] > 0]
+    if len(drafted) < 2 or not len(right):
+        return 0.0
+    steps = widths[right] - np.interp(right, drafted, widths[drafted])
+    wobble = max(float(np.median(np.abs(np.diff(widths[drafted])))), LEAST_WOBBLE)
+    return abs(float(np.average(steps, weights=lengths[right]))) * len(right) ** 0.5 / wobble
 
 
 def gather_opinions(stack: SpreadStack) -> dict[str, np.ndarray]:
