@@ -129,6 +129,19 @@ def spreading(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
         print_row(group, *compared(before, after), own.mean(), filled.mean(), *times)
 
 
+def sparing(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
+    """Spread on the reference itself, where every change is harm."""
+
+    def measure(case: TracedOrgan) -> list[float]:
+        label = with_mask(case.draft, case.organ, case.truth, case.truth)
+        after = spread(segmenter, case.image, label, case.organ, case.every_fourth).label
+        return [case.dice_elsewhere(after.mask(case.organ))]
+
+    print_row("organs", "n", "mean Dice after Spread", "lowest")
+    for group, rows in by_group(cases, measure).items():
+        print_row(group, len(rows), rows.mean(), rows.min())
+
+
 def clicked(segmenter: Segmenter, case: TracedOrgan) -> list[float]:
     """Dice before and after, the voxels that outside and inside clicks mended and spoilt, and seconds."""
     label, truth, tally, seconds = case.draft, case.truth, np.zeros((2, 2)), 0.0
@@ -192,7 +205,7 @@ def interpolated(drawn: np.ndarray, axis: int) -> np.ndarray:
     return filled
 
 
-SECTIONS = {"spread": spreading, "clicks": clicking, "repainting": repainting}
+SECTIONS = {"spread": spreading, "sparing": sparing, "clicks": clicking, "repainting": repainting}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -46,8 +46,12 @@ EDGE_MM = 1.2
 SMOOTHING_MM = 1.2
 # Two runs of the model differ a little, which is no knowledge.
 CHANCE_TRUST = 0.1
-# The weight of an outline that was traced or carried. It is reached as the draft's departure from what the
-# model and Spread draw runs through this range, in units of the right slices' departure from the model.
+# A draft counts as the model's own once it shares this many times as much edge with the model as the right
+# slices do. Empty slices are taken to share the usual part.
+SHARED_EDGE_RATIO = (1.5, 1.9)
+USUAL_SHARED_EDGE = 0.3
+# The weight of an outline that was traced or carried. It is reached as the draft's departure from what Spread
+# draws runs through this range, in units of the right slices' departure from the model.
 TRACED_WEIGHT = 4.0
 TRACED_DEPARTURE = (0.25, 0.5)
 # That unit where the right slices are empty, or just as the model draws them.
@@ -114,11 +118,31 @@ class SpreadStack:
         return ~is_right & (filled | ~(spanned | alone[below] | alone[above]))
 
     @cached_property
+    def traced(self) -> float:
+        """From 0 for the model's own draft to 1 for one that was traced or carried.
+
+        The model's own runs along the model's outline much more often than the right slices do.
+        """
+        if self.modelled is None or not self.drafted.any():
+            return 0.0
+        distances = signed_distances(self.shown, self.spacing)
+        edge = np.abs(distances) < 2 * self.spacing[1:].max()
+        shared = (
+            np.abs(distances - signed_distances(self.modelled, self.spacing)) < self.spacing[1:].min() / 2
+        )
+        draft, right = (
+            shared[slices][edge[slices]].mean() if edge[slices].any() else USUAL_SHARED_EDGE
+            for slices in (self.drafted, self.right)
+        )
+        return float(np.interp(draft / max(right, 0.01), SHARED_EDGE_RATIO, (1, 0)))
+
+    @cached_property
     def departures(self) -> tuple[np.ndarray, np.ndarray]:
         """The lumps by which the draft departs from the model's outline: those to keep, and those to drop.
 
         They are somebody's edits or come from a carried label, and stay unless a right slice says otherwise.
-        One that a right slice only grazes, or that lies on one slice and one side of it, is in neither set.
+        In a traced draft, one that a right slice only grazes, or that lies on one slice and one side of it,
+        is in neither set.
         """
         if self.modelled is None:
             return np.zeros_like(self.shown), np.zeros_like(self.shown)
@@ -138,7 +162,8 @@ class SpreadStack:
                     votes += np.bincount(beside.ravel(), ballots.ravel(), len(votes))
                     voters += np.bincount(beside.ravel(), minlength=len(votes))
             kept |= (numbers > 0) & (votes >= 0)[numbers]
-            dropped |= (numbers > 0) & (extends & (votes < -voters / 2))[numbers]
+            refuted = extends & (votes < -voters / 2) if self.traced > 0.5 else votes < 0
+            dropped |= (numbers > 0) & refuted[numbers]
         return kept, dropped
 
     @property
@@ -177,7 +202,7 @@ def _traced_draft(stack: SpreadStack, redrawn: np.ndarray) -> np.ndarray | float
     Such a draft was traced or carried, and knows details that redrawing it from the image would lose. It is
     let go if the right slices are clearly wider or tighter than it is.
     """
-    if stack.modelled is None or not stack.drafted.any():
+    if stack.modelled is None or not stack.traced:
         return 0.0
     distances = signed_distances(stack.best_draft, stack.spacing)
     edge = np.abs(distances) < 2 * stack.spacing[1:].max()
@@ -188,10 +213,9 @@ def _traced_draft(stack: SpreadStack, redrawn: np.ndarray) -> np.ndarray | float
     def departure(gaps: np.ndarray, slices: np.ndarray) -> float:
         return float(np.square(gaps[slices][edge[slices]]).sum() / max(edge[slices].sum(), 1))
 
-    least = min(departure(gaps, stack.drafted) for gaps in (from_model, from_redrawn))
     unit = max(departure(from_model, stack.right), LEAST_DEPARTURE)
-    weight = np.interp(least / unit, TRACED_DEPARTURE, (0, TRACED_WEIGHT))
-    weight *= np.interp(_widening(stack, from_model, edge), CLEAR_WIDENING, (1, 0))
+    weight = np.interp(departure(from_redrawn, stack.drafted) / unit, TRACED_DEPARTURE, (0, TRACED_WEIGHT))
+    weight *= stack.traced * np.interp(_widening(stack, from_model, edge), CLEAR_WIDENING, (1, 0))
     return float(weight) * np.tanh(distances) * (stack.drafted[:, None, None] & ~stack.departures[1])
 
 
