@@ -50,8 +50,8 @@ CHANCE_TRUST = 0.1
 # slices do. Empty slices are taken to share the usual part.
 SHARED_EDGE_RATIO = (1.5, 1.9)
 USUAL_SHARED_EDGE = 0.3
-# The weight of an outline that was traced or carried. It is reached as the draft's departure from what Spread
-# draws runs through this range, in units of the right slices' departure from the model.
+# The weight of an outline that was traced or carried. It is reached as the draft's departure from what the
+# model and Spread draw runs through this range, in units of the right slices' departure from the model.
 TRACED_WEIGHT = 4.0
 TRACED_DEPARTURE = (0.25, 0.5)
 # That unit where the right slices are empty, or just as the model draws them.
@@ -213,8 +213,9 @@ def _traced_draft(stack: SpreadStack, redrawn: np.ndarray) -> np.ndarray | float
     def departure(gaps: np.ndarray, slices: np.ndarray) -> float:
         return float(np.square(gaps[slices][edge[slices]]).sum() / max(edge[slices].sum(), 1))
 
+    least = min(departure(gaps, stack.drafted) for gaps in (from_model, from_redrawn))
     unit = max(departure(from_model, stack.right), LEAST_DEPARTURE)
-    weight = np.interp(departure(from_redrawn, stack.drafted) / unit, TRACED_DEPARTURE, (0, TRACED_WEIGHT))
+    weight = np.interp(least / unit, TRACED_DEPARTURE, (0, TRACED_WEIGHT))
     weight *= stack.traced * np.interp(_widening(stack, from_model, edge), CLEAR_WIDENING, (1, 0))
     return float(weight) * np.tanh(distances) * (stack.drafted[:, None, None] & ~stack.departures[1])
 
