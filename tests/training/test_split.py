@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 
 import pytest
 
@@ -9,6 +10,7 @@ from pleura.batch import evaluation
 from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
 from pleura.imaging.formats import write_volume
+from pleura.imaging.organs import ORGANS
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.states import State
 from pleura.studies.store import Studies
@@ -17,9 +19,11 @@ from pleura.training.versions import ModelVersions, Verdict
 from toy_body import toy_image, toy_label
 
 
+@dataclass
 class StandIn:
-    def __init__(self, *model):
-        pass
+    model: object = None
+    structures: tuple = ()
+    proposable = frozenset(ORGANS)
 
     @classmethod
     def load(cls, folder):
