@@ -173,7 +173,9 @@ def _judge(recipe: str, parts: Sequence[_Part], folder: Path, new: Model, run: R
             verdict = judge_structure(
                 Segmenter(kept), Segmenter(tried), structure, part.validation, run.pause
             )
-            tried.structures[structure] = replace(learnt, dice=verdict.scores.get(structure.key, 0))
+            # `new` is stored if nothing passes, and can still be served by hand.
+            learnt = replace(learnt, dice=verdict.scores.get(structure.key, 0))
+            tried.structures[structure] = new.structures[structure] = learnt
         kept = tried if verdict.served else kept
         verdicts.append(replace(verdict, reason=verdict.reason + _IN_SLABS * part.in_slabs))
     whole = Verdict(
