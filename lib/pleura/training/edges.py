@@ -23,6 +23,8 @@ SIDE = 128
 BLUNDER_CHANCES = (0.5, 0.4, 0.8, 0.5)
 # Of a class's chance of a blunder.
 STRAY_CHANCE = 0.35
+# Of a leak. ABCNet goes by shape too, so it can take dark fat for a bright spleen.
+UNLIKE_LEAK_CHANCE = 0.3
 MISSED_CHANCE = 0.05
 SWOLLEN_CHANCE = 0.25
 RELIT_CHANCE = 0.12
@@ -179,7 +181,7 @@ def _faulty_drafts(
 def _blunder(
     rng: np.random.Generator, draft: np.ndarray, smooth: np.ndarray, free: np.ndarray, cell_mm: float
 ) -> None:
-    """The draft takes in tissue of about its brightness, or loses a part, most often an unusual one."""
+    """The draft takes in tissue, most often of its own brightness, or loses a part, often an unusual one."""
     mask = draft.view(np.uint8)
     edge = np.argwhere(cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
     if not len(edge):
@@ -187,7 +189,8 @@ def _blunder(
     blob = _blob(rng, rng.choice(edge), np.sqrt(draft.sum()) * rng.uniform(0.15, 0.75) + 4 / cell_mm)
     unlike = np.abs(smooth - np.median(smooth[draft]))
     if rng.random() < 0.65:
-        taken = blob & (unlike < rng.uniform(0.04, 0.25)) & (free | (rng.random() < 0.2))
+        alike = (unlike < rng.uniform(0.04, 0.25)) | (rng.random() < UNLIKE_LEAK_CHANCE)
+        taken = blob & alike & (free | (rng.random() < 0.2))
         draft |= cv2.GaussianBlur((taken | draft).astype(np.float32), (0, 0), 1.5) > 0.5
     else:
         draft &= ~(blob & (unlike > rng.uniform(-0.1, 0.1)))
