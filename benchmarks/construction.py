@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from references.analytic import ELLIPSOIDS, Trunk, breathing, sagittal_grid, true_depths
+from references.diaphragm import DOMES, end_phase_errors, track_dome
+from references.scanner import classic, save
 
 from pleura.analysis.measures import BOTH_LUNGS, LabelledPhase, measure
 from pleura.imaging.formats import write_phases
@@ -18,12 +21,6 @@ from pleura.imaging.volume import Volume
 from pleura.motion.construction.construct import construct
 from pleura.motion.construction.raw import RawSeries, read_raw
 from pleura.motion.construction.signal import breathing_signal
-
-# The references are those that the tests use.
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from analytic import ELLIPSOIDS, Trunk, breathing, sagittal_grid, true_depths
-from diaphragm import DOMES, end_phase_errors, track_dome
-from scanner import classic, save
 
 BREATH_MM = 12
 # The phantom is rendered at these descents of the diaphragm, and each frame takes the nearest.

@@ -14,14 +14,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from references.analytic import Trunk, sagittal_grid
 
 from pleura.imaging.formats import write_phases
 from pleura.imaging.volume import Grid
 from pleura.studies.states import State
 from pleura.studies.store import Studies
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from analytic import Trunk, sagittal_grid
 
 DEPTHS = (0, 0.25, 0.75, 1, 0.75, 0.25)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 from inputs import PAPER, SIZES, SMALL, linked, subject, with_tiny_subjects
+from references.scanner import classic, save
 from timing import command
 
 from construction import write_raw_scan
 from pleura.imaging.formats import read_phases
-from scanner import classic, save
 
 STUDIES = "--studies in"
 
