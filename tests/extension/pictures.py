@@ -19,7 +19,8 @@ from pleura.imaging.formats import write_phases
 from pleura.imaging.organs import Organ
 from pleura.server.cxr.app import CxrApp
 from pleura.server.dmri.app import DmriApp
-from pleura.simulation.phantom import DEMO_CHILDREN, breathing_child
+from pleura.simulation.demo import DEMO_CHILDREN
+from pleura.simulation.phantom import breathing_child
 from stock_plugin import PLUGINS, volume_of
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"

@@ -3,16 +3,21 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import threading
+import time
 
 import httpx
 import pytest
 import uvicorn
 from typer.testing import CliRunner
 
+from live_server import wait_until
 from pleura.cli.main import app as cli
+from pleura.imaging.formats import read_phases
 from pleura.segmentation.segmenter import Segmenter
-from toy_server import ToyModel, write_toy_studies
+from pleura.simulation import demo
+from toy_server import ToyModel
 
 
 @pytest.fixture
@@ -41,11 +46,47 @@ def visit(monkeypatch):
     return visiting
 
 
-def test_the_demo_says_what_to_enter_in_slicer(visit, monkeypatch, tmp_path):
-    monkeypatch.setattr("pleura.simulation.phantom.write_demo", write_toy_studies)
+def test_the_demo_says_what_to_enter_in_slicer(visit, monkeypatch, tmp_path, child):
+    monkeypatch.setattr(demo, "breathing_child", lambda *_, **__: child[:2])
     output, reply = visit("demo", "--studies", tmp_path / "demo")
     assert re.search(r"server: +(\S+)", output)[1] == str(reply.url).removesuffix("/info/")
-    assert reply.json()["datastore"]["subjects"] == 3
+    assert reply.json()["datastore"]["subjects"] >= 1
+
+
+def test_an_interrupted_demo_leaves_whole_children_and_the_next_one_adds_the_rest(
+    monkeypatch, tmp_path, child
+):
+    begun, seeds = threading.Event(), []
+
+    def simulate(seed, **_):
+        seeds.append(seed)
+        if seed == 2:
+            begun.set()
+            time.sleep(0.3)
+        return child[:2]
+
+    monkeypatch.setattr(demo, "breathing_child", simulate)
+    with pytest.raises(KeyboardInterrupt), demo.writing_demo(tmp_path):
+        begun.wait(60)
+        raise KeyboardInterrupt
+    assert [len(read_phases(path)) for path in tmp_path.iterdir()] == [2, 2]
+    with demo.writing_demo(tmp_path):
+        wait_until((tmp_path / "child_c_scoliosis.nii.gz").exists)
+    assert seeds == [1, 2, 3]
+
+
+def test_the_apps_load_without_monais_optional_packages_and_can_still_import_them():
+    code = """
+import sys
+from pleura.server.preloading import preload
+preload(whole_monai=False)
+import pleura.server.dmri.app, torch
+from monai.inferers import sliding_window_inference
+assert sliding_window_inference(torch.ones(1, 1, 6, 6, 6), (4, 4, 4), 1, torch.neg).mean() == -1
+assert not {"mlflow", "timm", "torchvision"} & sys.modules.keys()
+import pleura.server.cxr.app, scipy.signal
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")

@@ -329,8 +329,9 @@ def _nifti_bytes(array: np.ndarray, grid: Grid, notes: Mapping[str, str]) -> byt
 
 def _write_nifti(array: np.ndarray, grid: Grid, path: Path, notes: Mapping[str, str]) -> None:
     content = _nifti_bytes(array, grid, notes)
-    # With zlib: a label's history takes equal bytes for equal voxels, and holds files that zlib wrote.
-    path.write_bytes(gzip.compress(content, 1, mtime=0) if path.name.lower().endswith(".gz") else content)
+    # A label's history takes equal bytes for equal voxels, and holds files that the slower zlib wrote.
+    compress = igzip.compress if array.ndim == 4 and array.itemsize > 1 else gzip.compress
+    path.write_bytes(compress(content, 1, mtime=0) if path.name.lower().endswith(".gz") else content)
 
 
 def _write_nrrd(array: np.ndarray, grid: Grid, path: Path, notes: Mapping[str, str]) -> None:

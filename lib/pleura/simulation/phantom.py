@@ -3,8 +3,8 @@
 Their texture is fixed to the body, so that it moves with the breath. No model is trained on them.
 """
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -25,8 +25,6 @@ from pleura.simulation.pose import Pose, body_lattice
 from pleura.simulation.scanner import SliceStack, complex_noise
 from pleura.simulation.tissues import LABEL_OF_TISSUE, LUNG_TISSUES, Tissue
 
-# Seed, phases and whether the spine is curved.
-DEMO_CHILDREN = {"child_a": (1, 6, False), "child_b": (2, 5, False), "child_c_scoliosis": (3, 8, True)}
 HEART = OwnStructure("heart")
 NOISE = 0.02
 SIGNAL_SCALE = 1000
@@ -77,11 +75,22 @@ def breathing_child(
         lattice[None], stack.thin_grid.shape, mode="trilinear", align_corners=True
     )[0]
     painted = _painted(rng, body.tissues, tissue_signals(rng, Sequence.BALANCED, plain=True))
+    tissue_numbers = body.tissues.astype(np.float32)
+
+    # Breathing out passes through the same depths as breathing in.
+    @lru_cache(4)
+    def scanned(descent_mm: float) -> tuple[np.ndarray, np.ndarray]:
+        """The signal without noise, and the tissues. One slice at a time stays in the processor's cache."""
+        signal, tissues = np.empty(stack.grid.shape, np.float32), np.empty(stack.grid.shape, np.uint8)
+        inhaled = _inhalation(body, descent_mm)
+        for index, points in enumerate(map(inhaled, at_rest.split(stack.sub_slices, dim=1))):
+            signal[index] = stack.thickened(_sampled(painted, points, "bilinear")).abs().numpy()
+            tissues[index] = _sampled(tissue_numbers, stack.thickened(points), "nearest").numpy()
+        return signal, tissues
+
     cycle = []
     for depth_mm in depths_mm:
-        points = _inhaled(at_rest, body, float(depth_mm / scale[2]))
-        signal = stack.thickened(_sampled(painted, points, "bilinear")).abs().numpy()
-        tissues = _sampled(body.tissues, stack.thickened(points), "nearest").byte().numpy()
+        signal, tissues = scanned(round(float(depth_mm / scale[2]), 12))
         image = (SIGNAL_SCALE * np.abs(signal + complex_noise(rng, signal.shape, NOISE))).astype(np.int16)
         flat = trimmed_to_skin_levels(Volume(LABEL_OF_TISSUE[tissues], stack.grid.affine))
         label = Label(flat, own={HEART: _with_chambers(tissues == Tissue.HEART)} if with_heart else {})
@@ -125,36 +134,35 @@ def _sampled(values: np.ndarray, points: torch.Tensor, mode: str) -> torch.Tenso
     return functional.grid_sample(source, unit[None], mode, "border", align_corners=False)[0, 0]
 
 
-def _inhaled(at_rest: torch.Tensor, body: Body, descent_mm: float) -> torch.Tensor:
-    """Where each point was at end-expiration: the chest widens, and the viscera slide down inside it."""
-    x, y, z = at_rest
+def _inhalation(body: Body, descent_mm: float) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Where points were at end-expiration: the chest widens, and the viscera slide down inside it."""
     heights = np.arange(-400.0, 400.0)
-    level = (z.clamp(-400, 399) + 400).long()
-
-    def by_height(values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).float()[level]
-
     apex = body.bounds[Organ.RIGHT_LUNG][1, 2]
-    widening = 1 + descent_mm * by_height(
-        np.interp(heights, [-330, -150, 30, apex + 40], [0, 0.0014, 0.0014, 0])
-    )
-    x, y = x / (1 + (widening - 1) / 2), (y + 110) / widening - 110
     descent = descent_mm * np.interp(heights, [-330, -160, -15, apex], [0.1, 0.65, 1, 0])
-    width, depth, forward = map(by_height, body.cavity.section(heights))
-    width_then, depth_then, forward_then = map(by_height, body.cavity.section(heights + descent))
+    by_height = np.array(
+        [
+            np.interp(heights, [-330, -150, 30, apex + 40], [0, 0.0014, 0.0014, 0]),
+            descent,
+            spine_forward_mm(heights),
+            *body.cavity.section(heights),
+            *body.cavity.section(heights + descent),
+        ],
+        np.float32,
+    )
     power = body.cavity.squareness
-    inside = (x / width).abs() ** power + ((y - forward) / depth).abs() ** power < 1
-    off_spine = torch.hypot(x, (y - by_height(spine_forward_mm(heights))).clamp(min=0))
-    sliding = inside * ((off_spine - 20) / 14).clamp(0, 1)
-    then = (x * width_then / width, (y - forward) * depth_then / depth + forward_then, z + by_height(descent))
-    return torch.stack([now.lerp(before, sliding) for now, before in zip((x, y, z), then, strict=True)])
 
+    def inhaled(at_rest: torch.Tensor) -> torch.Tensor:
+        x, y, z = at_rest
+        level = (z.clamp(-400, 399) + 400).long().numpy()
+        rate, drop, spine, width, depth, forward, width_then, depth_then, forward_then = (
+            torch.from_numpy(values.take(level, mode="clip")) for values in by_height
+        )
+        widening = 1 + descent_mm * rate
+        x, y = x / (1 + (widening - 1) / 2), (y + 110) / widening - 110
+        inside = (x / width).abs() ** power + ((y - forward) / depth).abs() ** power < 1
+        off_spine = torch.hypot(x, (y - spine).clamp(min=0))
+        sliding = inside * ((off_spine - 20) / 14).clamp(0, 1)
+        then = (x * width_then / width, (y - forward) * depth_then / depth + forward_then, z + drop)
+        return torch.stack([now.lerp(before, sliding) for now, before in zip((x, y, z), then, strict=True)])
 
-def write_demo(folder: Path) -> None:
-    """Write each demo child that `folder` lacks, as an unlabelled 4D image."""
-    from pleura.imaging.formats import write_phases
-
-    for name, (seed, phases, curved_spine) in DEMO_CHILDREN.items():
-        if not (path := folder / f"{name}.nii.gz").exists():
-            cycle = breathing_child(seed, phases=phases, curved_spine=curved_spine)
-            write_phases([image for image, _ in cycle], path)
+    return inhaled

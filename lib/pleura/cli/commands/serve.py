@@ -34,6 +34,8 @@ def serve(
 
     Example: pleura serve --studies scans
     """
+    from pleura.server.preloading import preload
+
     if (tls_cert is None) != (tls_key is None):
         raise typer.BadParameter("--tls-cert and --tls-key go together.")
     conf = {
@@ -42,6 +44,7 @@ def serve(
         "train_minutes": train_minutes,
         "background_scoring": background_scoring,
     }
+    preload(whole_monai=name not in _FIRST_STEPS)
     _serve(name, studies, conf, host, port, (tls_cert, tls_key) if tls_cert and tls_key else None)
 
 
@@ -52,15 +55,19 @@ def demo(
 ) -> None:
     """Write a few simulated breathing children, and serve them.
 
-    Subjects that are already there stay as they are, with your labels.
+    The server starts once the first child is written, and the others follow. Subjects that are already
+    there stay as they are, with your labels.
 
     Example: pleura demo --port 8001
     """
-    from pleura.simulation.phantom import write_demo
-
     print(f"Writing simulated subjects to {studies} ...", flush=True)
-    write_demo(studies)
-    _serve("dmri", studies, {}, "127.0.0.1", port, None)
+    from pleura.server.preloading import preload
+    from pleura.simulation.demo import writing_demo
+
+    with writing_demo(studies) as first_child:
+        preload(whole_monai=False)
+        first_child.result()
+        _serve("dmri", studies, {}, "127.0.0.1", port, None)
 
 
 def _serve(name: str, studies: Path, conf: dict, host: str, port: int, tls: tuple[Path, Path] | None) -> None:
