@@ -4,15 +4,18 @@ import json
 import os
 import platform
 import re
+import secrets
 import shutil
 import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
+IS_WINDOWS = sys.platform == "win32"
 SCRATCH_PREFIX = ".pleura-partial-"
 _OWN_SCRATCH = f"{SCRATCH_PREFIX}{zlib.crc32(platform.node().encode()):08x}-"
 # A folder's lock does not reach other machines that share a disk, so their folders go by age.
@@ -22,31 +25,85 @@ _FORMER_PARTIAL = re.compile(
     r"\.(?!(19|20)\d{6})[0-9a-f]{8}\..+\.(nii|gz|nrrd|mha|dcm|csv|json|png|html|safetensors|pt|key)"
 )
 _FORMER_ABANDONED_AFTER_S = 60
+_PATIENCE_S = 5.0
+
+Outcome = TypeVar("Outcome")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path of the same name to write to, which replaces `path` if the block succeeds."""
-    with scratch_folder(path.parent) as scratch:
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a path of the same name to write to, which replaces `path` if the block succeeds.
+
+    Only its owner can read a private file.
+    """
+    with scratch_folder(path.parent, private=private) as scratch:
         partial = scratch / path.name
+        if private:
+            partial.touch(mode=0o600)
         yield partial
-        with partial.open("rb+") as written:
+        with patiently(lambda: partial.open("rb+"), path) as written:
             os.fsync(written.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path), path)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or folder. A file takes the place of one that is there."""
+    patiently(lambda: source.replace(target), source)
+
+
+def delete(file: Path) -> None:
+    """Delete a file, if it exists."""
+    patiently(lambda: file.unlink(missing_ok=True), file)
+
+
+def patiently(action: Callable[[], Outcome], path: Path) -> Outcome:
+    """Do something to `path`, waiting a few seconds if Windows refuses.
+
+    It refuses to replace, move or delete a file for as long as anyone reads it, be that another request or a
+    virus scanner, and to open a file that is being replaced.
+    """
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return action()
+        except PermissionError as error:
+            if not IS_WINDOWS:
+                raise
+            if time.monotonic() > deadline:
+                cause = f"{path.name} is open in another program, or you may not use it"
+                raise PermissionError(error.errno, cause) from error
+        time.sleep(0.02)
+
+
+def is_device_name(name: str) -> bool:
+    """Whether Windows takes a file of this name, with any extension, for a device."""
+    return bool(re.fullmatch(r"(con|prn|aux|nul|(com|lpt)\d) *(\..*)?", name, re.IGNORECASE))
+
+
+def is_writable(folder: Path) -> bool:
+    """Found by trying, since on Windows `os.access` says yes for every folder."""
+    try:
+        with scratch_folder(folder):
+            return True
+    except OSError:
+        return False
 
 
 @contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Yield a hidden, private folder in `parent`, by default the system's temporary one, and delete it.
+def scratch_folder(parent: Path | None = None, *, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden folder in `parent`, by default the system's temporary one, and delete it.
 
     If the process is killed first, the next one that writes in `parent` deletes it.
     """
+    # On Windows a file keeps the access rights of the folder that it was made in, wherever it is moved.
+    mode = 0o777 if IS_WINDOWS and parent and not private else 0o700
     parent = parent or Path(tempfile.gettempdir())
     parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(parent)
     with ExitStack() as locks:
         while True:
-            folder = Path(tempfile.mkdtemp(prefix=_OWN_SCRATCH, dir=parent))
+            folder = parent / f"{_OWN_SCRATCH}{secrets.token_hex(5)}"
+            folder.mkdir(mode)
             # Until it is locked, another process may take it for abandoned.
             with suppress(FileNotFoundError):
                 locks.enter_context(_locked(folder, wait=True))

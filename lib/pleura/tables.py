@@ -1,8 +1,6 @@
 """Writing tables that are safe to open in a spreadsheet."""
 
 import csv
-import functools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -19,8 +17,7 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Row], *, priv
     A row is a sequence in the columns' order, or a mapping that may leave columns out. None is an empty
     cell. Pass numbers as numbers: the text "-1" is guarded like any other that starts as a formula does.
     """
-    opener = functools.partial(os.open, mode=0o600 if private else 0o666)
-    with replacing(path) as partial, open(partial, "w", newline="", encoding="utf-8", opener=opener) as file:
+    with replacing(path, private=private) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns, lineterminator="\r\n")
         writer.writerow({column: as_cell(column) for column in columns})
         for row in rows:

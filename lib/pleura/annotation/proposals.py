@@ -106,7 +106,9 @@ class Proposals:
             write_label(proposal, path)
         self._keep(path, proposal)
         for old in self._files(checksum)[_CACHED_AN_IMAGE:]:
-            old.unlink(missing_ok=True)
+            # Windows keeps a file that is being read; it goes the next time.
+            with suppress(PermissionError):
+                old.unlink(missing_ok=True)
 
     def _keep(self, path: Path, proposal: Label) -> Label:
         with self._lock, suppress(ValueError):  # larger than the whole cache

@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into messages."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -22,6 +23,9 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Windows writes redirected output in a code page that lacks most letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (PleuraError, OSError) as error:

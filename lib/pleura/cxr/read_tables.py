@@ -59,6 +59,12 @@ def reads_in_table(table: Path) -> list[ReadImage]:
     return list(images.values())
 
 
+def _as_seen_from(folder: Path, file: Path) -> str:
+    folder, file = folder.resolve(), file.parent.resolve() / file.name
+    # Windows has no relative path from one drive to another.
+    return (Path(os.path.relpath(file, folder)) if file.drive == folder.drive else file).as_posix()
+
+
 def write_rulings(images: Sequence[ReadImage], path: Path) -> list[Ruling]:
     """Only a decided film gets a `label`, so that nothing trains on a single read by accident."""
     rulings = [adjudicate(reads.values()) for _, reads in images]
@@ -67,9 +73,7 @@ def write_rulings(images: Sequence[ReadImage], path: Path) -> list[Ruling]:
         is_decided = ruling.status is RulingStatus.DECIDED
         rows.append(
             {
-                "file": Path(
-                    os.path.relpath(example.path.parent.resolve() / example.path.name, path.parent.resolve())
-                ).as_posix(),
+                "file": _as_seen_from(path.parent, example.path),
                 "patient": example.patient,
                 "label" if is_decided else "provisional": ruling.answer,
                 "laterality": ruling.read if is_decided else None,

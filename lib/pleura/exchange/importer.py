@@ -8,7 +8,7 @@ import numpy as np
 from pleura.errors import PleuraError
 from pleura.exchange.keys import Codes, KeyTable, Name, Origin
 from pleura.exchange.masks import check_sides
-from pleura.files import scratch_folder
+from pleura.files import move, scratch_folder
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.structures import ONLY_ORGANS, PAIRS, Structure, StructureTable
@@ -104,7 +104,7 @@ class Importer:
             with scratch_folder(studies.private) as scratch:
                 for phase, image in images.items():
                     write_volume(image, Path(scratch, subject_id, f"{phase}.nii.gz"))
-                Path(scratch, subject_id).rename(folder)
+                move(scratch / subject_id, folder)
             studies.refresh()
 
 

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from unicodedata import normalize
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from pleura.imaging.organs import name_words
 from pleura.imaging.segments import ABSENT, Segment, is_background_or_scribble, known_name
 from pleura.imaging.structures import HOW_TO_ADD, ONLY_ORGANS, StructureTable
 from pleura.imaging.terminology import SegmentCode
+from pleura.studies.folder import folded
 
 IGNORE = "ignore"
 # The keys of a mapping that stand for the only segment of a file, and for all that are otherwise unknown.
@@ -66,8 +66,8 @@ def pick_segments(
         masks = {part: part.read() for part in members}
         drawn = [part for part in members if masks[part].any()]
         unasked = [part for part in drawn if part not in asked]
-        names = [_folded(part.name) for part in drawn]
-        if len(unasked) > 1 or any(names.count(_folded(part.name)) > 1 for part in unasked):
+        names = [folded(part.name) for part in drawn]
+        if len(unasked) > 1 or any(names.count(folded(part.name)) > 1 for part in unasked):
             raise PleuraError(
                 f"Two segments stand for {target}: {_listed(drawn, parts)}. Map each by its number: "
                 f"all to {target} to join them, or one to '{IGNORE}'."
@@ -107,7 +107,7 @@ def _asked(parts: Sequence[MaskPart], mapping: Targets) -> dict[MaskPart, tuple[
 
 
 def _picked_by(key: str, parts: Sequence[MaskPart]) -> list[MaskPart]:
-    if named := [part for part in parts if _folded(part.name) == _folded(key)]:
+    if named := [part for part in parts if folded(part.name) == folded(key)]:
         return named
     number = key.removeprefix("#")
     if number.isdecimal():
@@ -148,8 +148,3 @@ def _listed(some: Sequence[MaskPart], parts: Sequence[MaskPart]) -> str:
         f"#{parts.index(part) + 1} {part} (value {part.value}{f', {part.code}' if part.code else ''})"
         for part in some[:_MOST_LISTED]
     )
-
-
-def _folded(name: str) -> str:
-    """macOS writes an umlaut as two characters."""
-    return normalize("NFC", name).strip().casefold()

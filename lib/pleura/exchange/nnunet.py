@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.files import remove_abandoned_below, scratch_folder, write_json
+from pleura.files import move, remove_abandoned_below, scratch_folder, write_json
 from pleura.imaging.formats import write_volume
 from pleura.imaging.label import Label
 from pleura.imaging.organs import ORGANS, Organ
@@ -109,7 +109,7 @@ class Dataset:
         write_json(self._unfinished / "splits_final.json", [self._split(people) for people in self._folds()])
         write_json(self._unfinished / "dataset.json", description)
         for name in ("imagesTr", "labelsTr", "splits_final.json", "dataset.json"):
-            (self._unfinished / name).replace(self.folder / name)
+            move(self._unfinished / name, self.folder / name)
         self._held.close()
 
     @cached_property

@@ -6,6 +6,7 @@ from dataclasses import replace
 from unicodedata import normalize
 
 from pleura.errors import PleuraError
+from pleura.files import is_device_name
 from pleura.imaging.organs import name_words, words_in
 from pleura.imaging.segments import UNREADABLE, is_background_or_scribble
 from pleura.imaging.structures import (
@@ -38,8 +39,6 @@ _CODED = {
     )
 }
 _SIDES = {"left": LEFT, "right": RIGHT}
-# Windows allows no file of these names, and an export names a file after each structure.
-_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 
 
 def new_structure(
@@ -104,7 +103,8 @@ def _key(name: str, table: StructureTable) -> str:
         raise PleuraError(f"{name!r} cannot name a structure: 'absent' and 'out of view' are marks on one.")
     if words == {UNREADABLE} or is_background_or_scribble(key) or key in ("none", "ignore"):
         raise PleuraError(f"{name!r} cannot name a structure: that name has a meaning of its own in labels.")
-    if _DEVICES.fullmatch(key):
+    # An export names a file after each structure.
+    if is_device_name(key):
         raise PleuraError(f"{name!r} cannot name a structure: Windows allows no file of that name.")
     if len(table.own) >= MOST_OWN_STRUCTURES:
         raise PleuraError(f"A studies folder can have {MOST_OWN_STRUCTURES} own structures at most.")

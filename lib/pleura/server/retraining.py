@@ -20,6 +20,8 @@ from pleura.server.training_worker import Trainer
 Minutes = Annotated[float, Field(gt=0, le=7 * 24 * 60)]
 
 _POLL_SECONDS = 0.05
+# Only on Windows; elsewhere the worker lowers its own priority.
+_LOW_PRIORITY = getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
 
 
 class TrainParams(BaseModel):
@@ -50,8 +52,8 @@ class RetrainTask(TrainTask):
         """Returns `result` (the verdict), `published` and, if there is one, the served model's `score`."""
         minutes = parsed(TrainParams, request).minutes or self._minutes
         arguments = [training_worker.__name__, self._target, str(datastore.folder.path), str(minutes)]
-        pipe, ending = subprocess.PIPE, None
-        with subprocess.Popen([sys.executable, "-P", "-m", *arguments], stdin=pipe, stdout=pipe) as process:
+        command, pipe, ending = [sys.executable, "-P", "-m", *arguments], subprocess.PIPE, None
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, creationflags=_LOW_PRIORITY) as process:
             should_stop = request.get("should_stop", lambda: False)
             threading.Thread(target=_pass_on_stop, args=[process, should_stop], daemon=True).start()
             for report in map(json.loads, process.stdout or ()):

@@ -36,18 +36,22 @@ def _work(target: str, studies: str, minutes: str) -> None:
     # Whatever libraries print goes to the server's log, not into the reports.
     reports = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # On Windows, loading a compiled library hangs for as long as a thread waits on the standard input.
+    orders = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     # Ctrl+C reaches the server too, which then stops this process in good order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
+    if sys.platform != "win32":
         os.nice(_NICENESS)
     stopped = threading.Event()
 
     def report(**fields: Any) -> None:
-        with suppress(BrokenPipeError):
+        # Once the server is gone. Windows then raises no BrokenPipeError, but EINVAL.
+        with suppress(OSError):
             os.write(reports, json.dumps(fields).encode() + b"\n")
 
     def wait_for_stop() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(orders, 1)
         stopped.set()
 
     def on_progress(fraction: float, text: str) -> None:

@@ -15,7 +15,7 @@ from unicodedata import normalize
 from filelock import BaseFileLock, FileLock
 
 from pleura.errors import PleuraError
-from pleura.files import remove_abandoned_below, replacing, write_json
+from pleura.files import is_device_name, patiently, remove_abandoned_below, replacing, write_json
 
 FORMAT_VERSION = 1
 # A folder is in this format from its first own structure or mark of out of view, which Pleura 0.1 would drop.
@@ -119,7 +119,7 @@ def _is_missing_or_empty(path: Path) -> bool:
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a file; an empty one if there is no file."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(patiently(path.read_bytes, path))
     except FileNotFoundError:
         return {}
     except ValueError as error:
@@ -138,8 +138,7 @@ def read_side_file(path: Path) -> dict[str, Any]:
 
 
 def write_private(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.touch(mode=0o600)
+    with replacing(path, private=True) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
@@ -165,4 +164,6 @@ def check_name(name: str, what: str) -> str:
         len(name.encode(errors="replace")) > 150
     ):
         raise PleuraError(f"{name!r} cannot be {what}: use letters, digits, spaces, dots, '-' and '_'.")
+    if is_device_name(name):
+        raise PleuraError(f"{name!r} cannot be {what}: Windows allows no file of that name.")
     return name

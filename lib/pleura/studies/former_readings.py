@@ -8,7 +8,6 @@ today's phases, so none of the former rules for sorting DICOM files is needed he
 from __future__ import annotations
 
 import logging
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pleura.errors import PleuraError
-from pleura.files import scratch_folder, write_json
+from pleura.files import delete, write_json
 from pleura.imaging.formats import ImageHeader, read_header, stem_of
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import placement_of
@@ -164,7 +163,7 @@ def _attach_parts(studies: Studies, phase: DicomPhase, parts: list[_FormerLabel]
     _keep_person(studies, phase, parts)
     if first.id != phase.id and target.versions() in ([], first.history.versions()):
         with studies.lock("labels"):
-            _move(first, target)
+            first.history.hand_over(target)
         logger.warning("The label of %s is now that of %s, which has the same voxels.", first.id, phase.id)
         parts = [replace(first, id=phase.id, history=target), *parts[1:]]
     if len(parts) == 1 and parts[0].id == phase.id and first.placement.is_whole:
@@ -181,20 +180,8 @@ def _attach_parts(studies: Studies, phase: DicomPhase, parts: list[_FormerLabel]
         review=version.review,
     )
     for file in [file for part in parts if part.id != phase.id for file in part.history.final_files()]:
-        file.unlink()
+        delete(file)
     logger.warning("The label of %s was drawn on part of its slices. Trace the others.", phase.id)
-
-
-def _move(label: _FormerLabel, target: History) -> None:
-    """In an order that leaves the label with its history wherever the process may be killed."""
-    with scratch_folder(target.folder.parent) as scratch:
-        shutil.copytree(label.history.folder, scratch / "new")
-        with suppress(FileNotFoundError):
-            target.folder.rename(scratch / "unfinished")
-        (scratch / "new").rename(target.folder)
-        for file in label.history.final_files():
-            file.rename(file.with_name(label.phase.id + file.name.removeprefix(label.id)))
-        label.history.folder.rename(scratch / "old")
 
 
 def _joined(parts: Sequence[_FormerLabel]) -> tuple[Label, dict[Structure, State]]:

@@ -24,7 +24,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from pleura.errors import PleuraError
-from pleura.files import replacing, write_json
+from pleura.files import delete, move, replacing, scratch_folder, write_json
 from pleura.imaging.formats import EXTENSIONS, extension_of, read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import read_label, write_label, written_by_pleura
@@ -228,14 +228,29 @@ class History:
             copy_file(file, self.final)
         except OSError:
             # In this order, so that a full disk has room for the records.
-            file.unlink()
+            delete(file)
             if version in self.recorded():
                 self._write_records(earlier)
             raise
         for superseded in self.final_files():
             if not superseded.samefile(self.final):
-                superseded.unlink()
+                delete(superseded)
         return version
+
+    def hand_over(self, target: "History") -> None:
+        """Give the label and its history to another id.
+
+        Renaming the file in `labels/final` is the commit, so a crash leaves the label with its history.
+        """
+        with scratch_folder(self.folder.parent) as scratch:
+            for folder in filter(Path.exists, (target.folder, self.folder)):
+                shutil.copytree(folder, scratch / "new", dirs_exist_ok=True)
+            with suppress(FileNotFoundError):
+                move(target.folder, scratch / "former")
+            move(scratch / "new", target.folder)
+            for file in self.final_files():
+                move(file, file.with_name(f"{target._phase_id}{extension_of(file.name)}"))
+            move(self.folder, scratch / "old")
 
     def _files(self) -> dict[int, Path]:
         found = (re.fullmatch(r"(\d{4,})\..+", file.name) for file in self.folder.glob("[0-9]*"))
@@ -243,7 +258,7 @@ class History:
 
     def _write_records(self, versions: list[Version]) -> None:
         if self.records.is_file() and self.records.stat().st_size and not read_side_file(self.records):
-            self.records.replace(self.folder / "versions.damaged.json")
+            move(self.records, self.folder / "versions.damaged.json")
         write_json(self.records, {"versions": [version.to_json() for version in versions]})
 
 

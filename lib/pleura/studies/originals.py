@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from pleura.errors import PleuraError
+from pleura.files import delete
 from pleura.imaging.formats import EXTENSIONS, extension_of, read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label, written_by_pleura
@@ -43,7 +44,7 @@ def write_original(studies: Path, phase: Phase, checksum: str, label: Label, mod
     notes = state_notes(label, dict.fromkeys(label.traced, State.PREDICTED))
     write_label(label, path, notes=notes | {_NOTE: json.dumps({"model": model, "image_checksum": checksum})})
     if earlier and earlier != path:
-        earlier.unlink()
+        delete(earlier)
 
 
 def _is_ours(file: Path) -> bool:

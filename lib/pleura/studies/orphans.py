@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -78,16 +77,13 @@ class OrphanedLabels:
         )
 
     def _move(self, label_id: str, phase: Phase) -> bool:
-        """Renaming the file in `labels/final` is the commit, so a crash loses nothing."""
         old, new = (History(self._studies.path, name) for name in (label_id, phase.id))
         with self._studies.lock("labels"):
             self._studies.refresh()
             digests = {version.digest for version in old.versions()}
             is_free = not new.final_files() and all(version.digest in digests for version in new.versions())
-            if self._studies.has_phase(label_id) or not is_free or len(files := old.final_files()) != 1:
+            if self._studies.has_phase(label_id) or not is_free or len(old.final_files()) != 1:
                 return False
-            shutil.copytree(old.folder, new.folder, dirs_exist_ok=True)
-            files[0].rename(files[0].with_name(f"{phase.id}{extension_of(files[0].name)}"))
-            shutil.rmtree(old.folder)
+            old.hand_over(new)
         logger.info("The label of %s now belongs to %s, which has the same voxels.", label_id, phase.id)
         return True

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from pleura.errors import PleuraError
+from pleura.files import IS_WINDOWS
 from pleura.imaging.formats import phases_in_turn, read_header, read_phases
 from pleura.imaging.volume import Volume
 from pleura.studies.folder import signature_of
@@ -23,8 +24,9 @@ def read_phase(path: Path, index: int) -> Volume:
     with _reading:
         read, rest = _latest(path, signature_of(path))
         try:
-            # To the very end for the last phase, which closes the file.
-            read += islice(rest, None if index == count - 1 else max(index + 1 - len(read), 0))
+            # Reading to the very end closes the file. Windows lets nobody rename or replace an open one.
+            to_end = index == count - 1 or IS_WINDOWS
+            read += islice(rest, None if to_end else max(index + 1 - len(read), 0))
         except PleuraError:
             _latest.cache_clear()
             raise

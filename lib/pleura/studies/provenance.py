@@ -19,6 +19,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pleura.errors import PleuraError, is_full_disk
+from pleura.files import is_writable
 from pleura.imaging.formats import read_header
 from pleura.imaging.label import Label
 from pleura.imaging.label_files import write_label
@@ -169,7 +170,7 @@ class ProposalLog:
                 os.fsync(file.fileno())
         except OSError as error:
             # A read-only folder takes no label either, so it can still be looked at.
-            if is_full_disk(error) or os.access(self._folder.path, os.W_OK):
+            if is_full_disk(error) or is_writable(self._folder.path):
                 raise
             self._unwritten[checksum] = new
 

@@ -14,7 +14,7 @@ from typing import Self
 from filelock import BaseFileLock, FileLock
 
 from pleura.errors import PleuraError
-from pleura.files import write_json
+from pleura.files import move, write_json
 from pleura.studies.folder import read_side_file
 from pleura.table_reading import read_table
 from pleura.tables import write_table
@@ -129,7 +129,7 @@ class ResultFolder:
         places = (self.path / REPLACED / str(number) / relative for number in itertools.count(1))
         free = next(place for place in places if not place.exists())
         free.parent.mkdir(parents=True, exist_ok=True)
-        result.rename(free)
+        move(result, free)
         logger.warning("%s was edited or may belong to another image, so it was moved to %s.", result, free)
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from pleura.files import shipped_model, write_json
+from pleura.files import move, shipped_model, write_json
 from pleura.studies.folder import NotFoundError, StudiesFolder, read_side_file, signature_of
 
 SHIPPED = 0
@@ -86,7 +86,7 @@ class ModelVersions:
             partial.mkdir(parents=True)
             save(partial)
             write_json(partial / RECORD_FILE, asdict(verdict))
-            partial.rename(self.folder(number))
+            move(partial, self.folder(number))
             if verdict.served:
                 self.use(number)
             if not keep_unfinished:

@@ -113,7 +113,7 @@ class DmriApp(BaseApp, MONAILabelApp):
         return ReadingDispatch(main, serve, self.reading_apps, self.annotation, self.datastore())
 
     def workers(self) -> Sequence[Callable[[], None]]:
-        logger.info("Found %d subjects in %s.", len(self.folder.subjects), self.folder.path)
+        logger.info("Found %d subject(s) in %s.", len(self.folder.subjects), self.folder.path)
         return [
             partial(self.annotation.catalogue.watch, self.stopped, self.requests),
             partial(self.annotation.prefetcher.run, self.stopped, self.requests, self._may_score),

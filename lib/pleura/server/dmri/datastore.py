@@ -4,6 +4,7 @@ whether a script or a client sends it."""
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +125,9 @@ class StudiesDatastore(FolderDatastore):
             return sample | {"id": f"{phase.id}~{ticket}"}
         copies = self.folder.cache("images")
         for old in sorted(copies.glob("[!.]*"), key=os.path.getmtime)[:-_COPIES_KEPT]:
-            old.unlink(missing_ok=True)
+            # Windows keeps a file that Slicer is reading; it goes the next time.
+            with suppress(PermissionError):
+                old.unlink(missing_ok=True)
         return sample | {
             "id": phase.id,
             "path": str(self._copy(phase, copies / image_name(phase).removesuffix(".gz"))),

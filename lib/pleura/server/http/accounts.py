@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import struct
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ _LOCAL, _REMOTE, _OWNER, _INODE = 1, 2, 7, 9
 
 def is_from_another_account(scope: Scope) -> bool:
     """False also where the owner cannot be told: on other systems, or from outside a container."""
+    if sys.platform != "linux":
+        return False
     try:
         for table in ("tcp", "tcp6"):
             ends = [_as_listed(scope[end], table) for end in ("client", "server")]

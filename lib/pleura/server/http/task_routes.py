@@ -11,6 +11,7 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
 from urllib3 import encode_multipart_formdata
 
+from pleura.files import delete
 from pleura.server.background import BackgroundWork
 from pleura.server.http.callers import Caller, Identity
 from pleura.server.http.guard import split_ticket
@@ -100,7 +101,7 @@ class TaskRoutes:
             return JSONResponse(details)
         path = Path(result["file"])
         content = path.read_bytes()
-        path.unlink()
+        delete(path)
         if output != "all":
             return file_reply(content, path.name) if output == "image" else JSONResponse(details)
         return _multipart(details, path.name, content)
