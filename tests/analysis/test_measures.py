@@ -166,6 +166,18 @@ def test_the_spine_shows_a_shift_finer_than_a_voxel(child):
     assert found - still == pytest.approx(shift, abs=0.15)
 
 
+def test_a_widening_chest_is_not_taken_for_a_shift_along_the_body():
+    grid = sagittal_grid(2, 6)
+    label = Trunk().label(grid)
+    x, y, z = grid.to_world(np.indices(grid.shape).reshape(3, -1).T).T.reshape(3, *grid.shape)
+    # Ribs that slant behind the lungs, and stripes that do not.
+    images = [
+        Volume(np.where(y < -45, np.sin((at + z) / 5), np.sin(at / 4)) + np.sin(x / 9) + 3, grid.affine)
+        for at in (y, y - 0.03 * (y + 45))
+    ]
+    assert abs(body_shift_mm([label, label], images)[2]) < 0.05
+
+
 @pytest.mark.parametrize("inspiration", [0, 1])
 def test_the_chest_wall_tells_which_lung_is_paradoxical(inspiration):
     trunks = [Trunk(), Trunk()]

@@ -28,6 +28,9 @@ _SAMPLE_MM = 2.0
 _SMOOTHING_MM = 1.5
 _REACH_MM = 20.0
 _STEPS = 8
+_SETTLED_MM = 0.02
+# RAS axes: a motion along the first that grows along the second.
+_WIDENINGS = ((0, 0), (1, 1), (1, 2))
 # The two images' slopes along an axis must correlate by this much for them to say anything of that axis.
 _LEAST_LIKENESS = 0.3
 _FEWEST_SAMPLES = 300
@@ -101,18 +104,28 @@ def _is_clear(points: np.ndarray, label: Label) -> np.ndarray:
 
 
 def _refined(shift: np.ndarray, points: np.ndarray, images: Sequence[Volume]) -> np.ndarray:
-    """Gauss-Newton steps, in which points that fit badly, as in the pulsing aorta, count less."""
+    """Gauss-Newton steps, in which points that fit badly, as in the pulsing aorta, count less.
+
+    The chest's own widening is fitted too. Across slanting ribs it would pass for a shift along the body.
+    """
     fixed = _Patch(images[0], points).at(points)
-    moving, found = _Patch(images[1], points + shift), shift.copy()
+    moving, found = _Patch(images[1], points + shift), np.r_[shift, np.zeros(len(_WIDENINGS))]
+    places = (points - points.mean(axis=0)).T / _ASIDE_MM
+    # Each unknown moves the points along one axis, by these amounts.
+    axes = [0, 1, 2, *(moves for moves, _ in _WIDENINGS)]
+    amounts = np.vstack([np.ones_like(places), places[[along for _, along in _WIDENINGS]]])
     for _ in range(_STEPS):
-        moved = moving.at(points + found)
+        moved = moving.at(points + (amounts.T * found) @ np.eye(3)[axes])
         moved *= fixed[0].mean() / (moved[0].mean() or 1)
-        residual, slopes = moved[0] - fixed[0], (moved[1:] + fixed[1:]) / 2
+        residual, slopes = moved[0] - fixed[0], (moved[1:] + fixed[1:])[axes] * amounts / 2
         weights = 1 / (1 + (residual / (3 * np.median(np.abs(residual)) + 1e-9)) ** 2)
         curvature = (slopes * weights) @ slopes.T
-        found -= np.linalg.lstsq(curvature, (slopes * weights) @ residual, rcond=1e-3)[0].clip(-3, 3)
+        step = np.linalg.lstsq(curvature, (slopes * weights) @ residual, rcond=1e-3)[0].clip(-3, 3)
+        found -= step
+        if np.abs(step).max() < _SETTLED_MM:
+            break
     likeness = (fixed * moved).sum(axis=1) / np.sqrt((fixed**2).sum(axis=1) * (moved**2).sum(axis=1) + 1e-12)
-    return np.where(likeness[1:] >= _LEAST_LIKENESS, found, shift)
+    return np.where(likeness[1:] >= _LEAST_LIKENESS, found[:3], shift)
 
 
 class _Patch:
