@@ -17,6 +17,7 @@ from pleura.motion import lattice, neighbours, tissue
 from pleura.motion.body_shift import SHIFTED
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
+from pleura.motion.lungs import emptied_lung, filled_lung
 from pleura.motion.propagation import propagate
 from pleura.motion.surface import Surface
 from pleura.motion.whole_cycle import predict_cycle
@@ -243,6 +244,43 @@ def test_a_lungs_volume_follows_the_motion_to_a_part_of_a_slice(seed):
     volume_ml = tissue.filled_ml(lung, filled, onward)
     assert volume_ml == pytest.approx(lung.volume_ml / stretch.prod(), rel=0.015)
     assert tissue.with_volume(filled, volume_ml).volume_ml == pytest.approx(volume_ml, rel=1e-3)
+
+
+def round_lung(grid):
+    points = lattice.world_points(grid).numpy()
+    return Surface.of(np.linalg.norm(points - np.reshape([1, 0, 0], (3, 1, 1, 1)), axis=0) < 50, grid)
+
+
+def carried_lung(lung, motion, emptied):
+    """`motion` starts from the fuller phase."""
+    if emptied:
+        pulled = lung.carried(replace(motion, vectors=-motion.vectors))
+        return tissue.with_volume(
+            *emptied_lung(lung, pulled, motion, tissue.volume_ratios(motion, lung.grid))
+        )
+    return tissue.with_volume(*filled_lung(lung, lung.carried(motion), motion))
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_a_side_wall_that_moves_by_part_of_a_slice_changes_the_outer_slices(emptied):
+    grid = FINE_GRID.canonical()
+    lung, nodes = round_lung(grid), lattice.coarsened(grid, 4)
+    # The walls move by 1.5 mm, and the motion outside the lung lags.
+    vectors = lattice.transformed(lattice.world_points(nodes), np.diag([-0.03, 0, 0]))
+    vectors *= 1 - 0.5 * (lattice.world_points(nodes).norm(dim=0) > 50)
+    changed = carried_lung(lung, Displacement(grid, nodes, vectors), emptied).mask() ^ lung.mask()
+    from_middle_mm = lattice.world_points(grid)[0, :, 0, 0].abs().numpy()
+    outer, inner = changed[from_middle_mm > 36].sum(), changed[from_middle_mm < 18].sum()
+    assert outer > 3 * inner
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_a_lung_that_slides_by_part_of_a_slice_keeps_its_volume(emptied):
+    grid = FINE_GRID.canonical()
+    lung = Surface.of(Trunk().label(FINE_GRID).on(grid).mask(Organ.RIGHT_LUNG), grid)
+    nodes = lattice.coarsened(grid, 8)
+    slide = Displacement(grid, nodes, torch.zeros(3, *nodes.shape).index_fill_(0, torch.tensor(0), 1.4))
+    assert carried_lung(lung, slide, emptied).volume_ml == pytest.approx(lung.volume_ml, rel=0.002)
 
 
 def test_a_solid_organ_leaves_less_of_a_trail_where_the_motion_lags():

@@ -18,6 +18,7 @@ from pleura.imaging.volume import Volume
 from pleura.motion import neighbours, tissue
 from pleura.motion.cycle import Cycle
 from pleura.motion.displacement import Displacement
+from pleura.motion.lungs import emptied_lung, filled_lung
 from pleura.motion.network_correction import SeedOutput, agreement, corrected
 from pleura.motion.solid_organs import SOLID_ORGANS
 from pleura.motion.surface import Surface, flattened
@@ -97,8 +98,7 @@ class Carrying:
             surface = corrected(surface, outline, outputs)
         if organ in LUNGS:
             volume_ml = sum(share * side.lung_ml[organ] for side, share in parts) / total
-            # The count of voxels and the field's own measure err in different ways.
-            surface = tissue.with_volume(surface, (surface.volume_ml + volume_ml) / 2)
+            surface = tissue.with_volume(surface, volume_ml)
         return surface.without_specks(part_count), confidence
 
     def _side(self, phase: int, seed: int) -> _Side:
@@ -114,11 +114,9 @@ class Carrying:
         moved, lung_ml = dict(pulled), dict[Structure, float]()
         for organ, carried in pulled.items():
             if ratios is not None and organ in emptied:
-                moved[organ] = carried.redrawn_from(traced[organ], emptying)
-                lung_ml[organ] = tissue.emptied_ml(traced[organ], ratios, emptying)
+                moved[organ], lung_ml[organ] = emptied_lung(traced[organ], carried, emptying, ratios)
             elif organ in LUNGS:
-                moved[organ] = traced[organ].carried(filling) or carried
-                lung_ml[organ] = tissue.filled_ml(traced[organ], moved[organ], filling)
+                moved[organ], lung_ml[organ] = filled_lung(traced[organ], carried, filling)
             elif organ is not Organ.SKIN:
                 moved[organ] = tissue.held_solid(carried, traced[organ], motion)
         return _Side(tracing, outputs, motion, back, pulled, moved, lung_ml)

@@ -38,16 +38,16 @@ class Surface:
     depth: np.ndarray
 
     @classmethod
-    def of(cls, mask: np.ndarray, grid: Grid) -> Surface:
+    def of(cls, mask: np.ndarray, grid: Grid, max_depth_mm: float = MAX_DEPTH_MM) -> Surface:
         """Distances are taken within slices, so that the shape between two slices is a blend of both."""
         tight = Box.around(mask)
         assert tight is not None
-        box = tight.enlarged(np.ceil(MAX_DEPTH_MM / grid.spacing)).clipped(grid.shape)
+        box = tight.enlarged(np.ceil(max_depth_mm / grid.spacing)).clipped(grid.shape)
         across = grid.shape.index(1) if 1 in grid.shape else int(grid.spacing.round(2).argmax())
         slices = np.moveaxis(mask[box.slices], across, 0).astype(np.uint8, order="C")
         pixel_mm = float(np.delete(grid.spacing, across).mean())
         depth = np.stack([_signed_distance(section) for section in slices], axis=across) * pixel_mm
-        return cls(grid, box, depth.clip(-MAX_DEPTH_MM, MAX_DEPTH_MM))
+        return cls(grid, box, depth.clip(-max_depth_mm, max_depth_mm))
 
     @classmethod
     def blend(cls, weighted: Sequence[tuple[Surface, float]]) -> Surface:

@@ -19,6 +19,8 @@ BENDING_MM = 8.0
 # The rest stays with the registration, which sees the outline itself.
 SOLID_SHARE = 0.5
 FEWEST_NODES = 30
+# A lung's motion across thick slices is smoothed over this length.
+WIDENING_MM = 6.0
 LUNG_SMOOTHING_MM = 0.7
 # A lung's outline is not moved by more pixels than this to fit its volume.
 LEVEL_REACH = 0.6
@@ -29,19 +31,39 @@ RIM_HEIGHTS_MM = (7.0, 15.0)
 
 def held_solid(carried: Surface, origin: Surface, motion: Displacement) -> Surface:
     """A kidney, liver or spleen moves as a whole. Without this its edge lingers on the wall it slides by."""
-    points = lattice.world_points(motion.nodes)
-    inside = _depth_at(carried, points) > 1
-    if inside.sum() < FEWEST_NODES:
+    vectors = _own_motion(motion, carried, BENDING_MM)
+    if vectors is None:
         return carried
+    solid = origin.pulled(replace(motion, vectors=vectors), carried.box.slices)
+    return replace(carried, depth=carried.depth + SOLID_SHARE * (solid - carried.depth))
+
+
+def _own_motion(motion: Displacement, organ: Surface, bending_mm: float) -> torch.Tensor | None:
+    """The vectors inside an organ, smoothed and continued beyond it; None if it holds too few nodes."""
+    points = lattice.world_points(motion.nodes)
+    inside = _depth_at(organ, points) > 1
+    if inside.sum() < FEWEST_NODES:
+        return None
     points -= points[:, inside].mean(dim=1).view(3, 1, 1, 1)
     terms = torch.cat([points, torch.ones_like(points[:1])])
     # By singular values, since a single slice leaves one axis undetermined.
     fit = torch.linalg.pinv(terms[:, inside].T, rtol=1e-4) @ motion.vectors[:, inside].T
-    affine, reach = torch.tensordot(fit.T, terms, dims=1), BENDING_MM / motion.nodes.spacing
+    affine, reach = torch.tensordot(fit.T, terms, dims=1), bending_mm / motion.nodes.spacing
     bending = lattice.smoothed((motion.vectors - affine) * inside, reach)
-    bending /= lattice.smoothed(inside.float(), reach) + 0.01
-    solid = origin.pulled(replace(motion, vectors=affine + bending), carried.box.slices)
-    return replace(carried, depth=carried.depth + SOLID_SHARE * (solid - carried.depth))
+    return affine + bending / (lattice.smoothed(inside.float(), reach) + 0.01)
+
+
+def with_widening(motion: Displacement, lung: Surface, axis: int) -> Displacement:
+    """The lung's wall moves across the slices as the lung inside it does. The lung is on the motion's grid.
+
+    The outer slices mix lung and chest wall, and registration reads little more than half of their motion.
+    """
+    own = _own_motion(motion, lung, WIDENING_MM)
+    if own is None:
+        return motion
+    across = torch.from_numpy(motion.grid.affine[:3, axis] / motion.grid.spacing[axis]).float()
+    change = torch.tensordot(across, own - motion.vectors, dims=1)
+    return replace(motion, vectors=motion.vectors + across.view(3, 1, 1, 1) * change)
 
 
 def with_open_recesses(motion: Displacement, lungs: Iterable[Surface]) -> Displacement:
