@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from accuracy import traced_scans
+from scipy import ndimage
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
@@ -27,7 +29,8 @@ from pleura.imaging.overlap import dice
 from pleura.imaging.structures import OwnStructure, Structure
 from pleura.imaging.volume import Volume
 from pleura.segmentation.clicks import refine
-from pleura.segmentation.corrections import Slices, with_mask
+from pleura.segmentation.corrections import Slices, lumps, with_mask
+from pleura.segmentation.evidence import ScanWindow
 from pleura.segmentation.segmenter import Segmenter
 from pleura.segmentation.spread import spread
 from pleura.training.clicks import deepest_error
@@ -35,6 +38,7 @@ from pleura.training.clicks import deepest_error
 HALVES = ("development", "held-back")
 CLICKS = 5
 GOAL = 0.97
+REPAINTED_SCANS = 3
 OWN = OwnStructure("drawn")
 
 
@@ -73,8 +77,14 @@ class TracedOrgan:
         return dice(self.truth & others, mask & others)
 
 
-def traced_organs(segmenter: Segmenter, data: Path, halves: list[str]) -> Iterator[TracedOrgan]:
-    for folder in ("lungs", "chaos"):
+# The label after a click on one voxel.
+Correction = Callable[[TracedOrgan, Label, np.ndarray], Label]
+
+
+def traced_organs(
+    segmenter: Segmenter, data: Path, halves: list[str], folders: tuple[str, ...] = ("lungs", "chaos")
+) -> Iterator[TracedOrgan]:
+    for folder in folders:
         for index, (_, image, truth) in enumerate(traced_scans(data, folder)):
             if (half := HALVES[index % 2]) in halves:
                 draft = segmenter.segment(image).label
@@ -142,14 +152,14 @@ def sparing(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
         print_row(group, len(rows), rows.mean(), rows.min())
 
 
-def clicked(segmenter: Segmenter, case: TracedOrgan) -> list[float]:
+def clicked(case: TracedOrgan, correct: Correction) -> list[float]:
     """Dice before and after, the voxels that outside and inside clicks mended and spoilt, and seconds."""
     label, truth, tally, seconds = case.draft, case.truth, np.zeros((2, 2)), 0.0
     for _ in range(CLICKS):
         before = label.mask(case.organ)
         click = deepest_error(before, truth, case.image.grid.spacing)
         seconds -= time.process_time()
-        label = refine(segmenter, case.image, label, case.organ, click & truth, click & ~truth)
+        label = correct(case, label, click)
         seconds += time.process_time()
         changed, wrong = label.mask(case.organ) != before, before != truth
         tally[int(truth[click].any())] += (changed & wrong).sum(), (changed & ~wrong).sum()
@@ -157,18 +167,43 @@ def clicked(segmenter: Segmenter, case: TracedOrgan) -> list[float]:
     return [*scores, *tally.ravel(), seconds / CLICKS]
 
 
-def clicking(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
+def print_clicks(cases: list[TracedOrgan], correct: Correction) -> None:
     print_row("organs", "n", "drafted", "five clicks", "error removed", "worse", "organ lost / mended",
               "wrongly added / mended", "a click, s")  # fmt: skip
-    for group, rows in by_group(cases, lambda case: clicked(segmenter, case)).items():
+    for group, rows in by_group(cases, partial(clicked, correct=correct)).items():
         before, after, *_, seconds = rows.T
         mended, lost, restored, spilt = rows[:, 2:6].sum(axis=0)
         figures = lost / max(mended, 1), spilt / max(restored, 1), seconds.mean()
         print_row(group, *compared(before, after), *(f"{figure:.2f}" for figure in figures))
 
 
+def clicking(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
+    def correct(case: TracedOrgan, label: Label, click: np.ndarray) -> Label:
+        return refine(segmenter, case.image, label, case.organ, click & case.truth, click & ~case.truth)
+
+    print_clicks(cases, correct)
+
+
+def ceiling(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
+    """Clicks by an oracle, which mends exactly the error that is connected to each, or its thick part."""
+
+    def correct(case: TracedOrgan, label: Label, click: np.ndarray, *, thick: bool) -> Label:
+        mask, adding = label.mask(case.organ), case.truth[click].any()
+        window = ScanWindow(Box.around(mask | case.truth), case.image.grid)
+        error = (case.truth == adding) & (mask != adding)
+        if thick:
+            window.of(error)[:] = lumps(window.of(error), window.spacing) > 0
+        parts, mended = ndimage.label(window.of(error | click))[0], mask.copy()
+        window.of(mended)[parts == parts[window.of(click)]] = adding
+        return with_mask(label, case.organ, mended, click)
+
+    for thick in (False, True):
+        print("The thick part of the error" if thick else "All the connected error")
+        print_clicks(cases, partial(correct, thick=thick))
+
+
 def repainting(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
-    """On the first CHAOS scan of each half, since it takes a Spread for every slice."""
+    """On the first few CHAOS scans of each half, since it takes a Spread for every slice."""
 
     def slices_needed(case: TracedOrgan, *, spreads: bool) -> int:
         label, done = case.draft, list[int]()
@@ -185,7 +220,7 @@ def repainting(segmenter: Segmenter, cases: list[TracedOrgan]) -> None:
         return [count, slices_needed(case, spreads=False), slices_needed(case, spreads=True)]
 
     print_row("organs", "n", "slices", "repainted without Spread", "with Spread")
-    chosen = [case for case in cases if case.number == 0 and case.organ not in LUNGS]
+    chosen = [case for case in cases if case.number < REPAINTED_SCANS and case.organ not in LUNGS]
     for group, rows in by_group(chosen, measure).items():
         print_row(group, len(rows), *(f"{mean:.1f}" for mean in rows.mean(axis=0)))
 
@@ -205,7 +240,13 @@ def interpolated(drawn: np.ndarray, axis: int) -> np.ndarray:
     return filled
 
 
-SECTIONS = {"spread": spreading, "sparing": sparing, "clicks": clicking, "repainting": repainting}
+SECTIONS = {
+    "spread": spreading,
+    "sparing": sparing,
+    "clicks": clicking,
+    "ceiling": ceiling,
+    "repainting": repainting,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -13,13 +13,13 @@ from pleura.imaging.organs import INNER_ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.structures import RIGHT_HEMIDIAPHRAGM, OwnStructure
 from pleura.imaging.volume import Grid, Volume
-from pleura.networks.click_head import FORMER_FEATURE_COUNT, ClickHead
+from pleura.networks.click_head import FORMER_FEATURE_COUNTS, ClickHead
 from pleura.networks.runtime import save_weights
 from pleura.segmentation.clicks import Scope, lasso, refine
 from pleura.segmentation.corrections import MaskChange, Slices, with_mask
 from pleura.segmentation.model import Model
 from pleura.segmentation.segmenter import Segmenter
-from pleura.segmentation.shape_interpolation import interpolate_solid
+from pleura.segmentation.shape_interpolation import interpolate_solid, signed_distances
 from pleura.segmentation.spread import spread
 
 KIDNEY, LUNG, OWN = Organ.RIGHT_KIDNEY, Organ.RIGHT_LUNG, OwnStructure("cyst")
@@ -212,10 +212,26 @@ def test_a_lasso_is_exact_on_its_slice_and_follows_the_error(segmenter, image, t
     assert (lump & expected & ~followed).sum() > 5 * (truth.mask(LUNG) & expected & ~followed).sum() + 10
 
 
-def test_a_model_of_format_1_with_its_former_click_head_corrects(tmp_path, image, bump):
+def test_signed_distances_are_those_of_the_whole_slice():
+    masks = np.zeros((4, 40, 50), bool)
+    masks[1], masks[2, :9, 20:31], masks[3, 15:30, 5:12], masks[3, 33:, 44:] = True, True, True, True
+    for pixel, tolerance in (((1.0, 1.0), 0.2), ((1.0, 2.5), 1e-5)):
+        found = signed_distances(masks, np.array([5, *pixel]), 8)
+        assert (found[0] == -8).all() and (found[1] == 8).all()
+        for mask, plane in zip(masks[2:], found[2:], strict=True):
+            inside, outside = (ndimage.distance_transform_edt(side, pixel) - 0.5 for side in (mask, ~mask))
+            np.testing.assert_allclose(plane, np.where(mask, inside, -outside).clip(-8, 8), atol=tolerance)
+
+
+@pytest.mark.parametrize("feature_count", FORMER_FEATURE_COUNTS)
+def test_a_former_click_head_gives_way_to_the_shipped_one(tmp_path, segmenter, feature_count):
     folder = shutil.copytree(shipped_model("dmri"), tmp_path / "model")
-    save_weights(ClickHead(FORMER_FEATURE_COUNT), folder / "clicks.safetensors")
-    old = Segmenter(replace(Model.load(folder), edges=None))
+    save_weights(ClickHead(feature_count), folder / "clicks.safetensors")
+    assert Model.load(folder).click_head[0].weight.equal(segmenter.model.click_head[0].weight)
+
+
+def test_a_model_without_an_edge_network_corrects(segmenter, image, bump):
+    old = Segmenter(replace(segmenter.model, edges=None))
     lump, shown, click = bump
     assert refine(old, image, shown, LUNG, click & False, click).mask(LUNG)[lump].mean() < 0.4
     right = Slices.holding(click, 0)

@@ -2,8 +2,9 @@
 
 from torch import nn
 
-FEATURE_COUNT = 38
-FORMER_FEATURE_COUNT = 22
+FEATURE_COUNT = 34
+# Stored models may hold a head that read other features.
+FORMER_FEATURE_COUNTS = (22, 38)
 WIDTH = 64
 
 

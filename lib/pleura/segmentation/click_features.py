@@ -1,4 +1,8 @@
-"""What is known of each voxel near a click: the model's view, the outline's shape, and its looks."""
+"""What the click head knows of each voxel near a click: the outline's shape, and the voxel's looks.
+
+It is told nothing of what the networks think. In simulation they are mostly right, and a head learns to
+trust them, whereas a real click is made where they are wrong.
+"""
 
 from dataclasses import dataclass
 
@@ -7,8 +11,7 @@ import torch
 from scipy import ndimage
 
 from pleura.imaging.boxes import Box
-from pleura.segmentation.corrections import lumps
-from pleura.segmentation.evidence import Evidence, FeatureMap
+from pleura.segmentation.evidence import ScanWindow
 from pleura.segmentation.shape_interpolation import signed_distances
 
 # The click head judges no voxel further than this from a mark.
@@ -29,17 +32,19 @@ class Candidates:
     features: torch.Tensor
 
 
-def candidates(evidence: Evidence, mask: np.ndarray, marks: np.ndarray, *, adding: bool) -> Candidates:
+def candidates(
+    window: ScanWindow, brightness: np.ndarray, mask: np.ndarray, marks: np.ndarray, *, adding: bool
+) -> Candidates:
     """For marks inside the structure if `adding`, else outside it. There must be at least one.
 
-    `mask` and `marks` are in the evidence's window. Signs are such that more speaks for the mark's side.
+    The arrays are in the window.
     """
-    window, sign = evidence.window, 1 if adding else -1
+    sign = 1 if adding else -1
     spacing, blurred = window.spacing, window.blurred
     marked = Box.around(marks)
     assert marked is not None
     region = marked.enlarged(np.floor(REACH_MM * np.array([ACROSS_SHARE, 1, 1]) / spacing)).slices
-    marks, mask, image = marks[region], mask[region], evidence.brightness[region]
+    marks, mask, image = marks[region], mask[region], brightness[region]
     done = mask == adding
     away, nearest = ndimage.distance_transform_edt(~marks, sampling=spacing, return_indices=True)
     where = ~done & (away <= REACH_MM)
@@ -85,45 +90,26 @@ def candidates(evidence: Evidence, mask: np.ndarray, marks: np.ndarray, *, addin
     within = (blurred(image * inside, 8) + 0.01 * typical) / (blurred(inside, 8) + 0.01)
     beyond = (blurred(image * outside, 5) + 0.01 * fine) / (blurred(outside, 5) + 0.01)
     on_line = fine.ravel()[line] - fine.ravel()[line[-1]]
+    unlike, contrast = ends(fine - within), ends(within - beyond)
     # Whether the click is brighter or darker than the structure does not matter, so only that way counts.
-    way = np.where(ends(fine - within)[1] < 0, -1, 1)
+    way = np.where(unlike[1] < 0, -1, 1)
     looks = [
-        *np.tanh(way * ends(fine - within) / (spread + 0.15)),
+        *np.tanh(way * unlike / (spread + 0.15)),
         *np.tanh(2 * way * ends(fine - beyond)),
         np.tanh(2 * way * ends(image - within)[0]),
         *np.tanh(3 * np.array([way * on_line[0], (way * on_line).min(axis=0), (way * on_line).max(axis=0)])),
+        np.tanh(2 * np.abs(on_line[0]) / (np.abs(unlike[1]) + 0.1)),
     ]
-    corner = np.array([[part.start] for part in region])
-    for features in evidence.features or (None, None):
-        looks.append(
-            np.zeros(1) if features is None else _unlikeness(features, voxels + corner, clicks + corner)
-        )
 
-    model = [np.zeros(1)] * 10
-    if evidence.logits is not None and evidence.abcnet_logits is not None:
-        logits, alone = (
-            sign * np.tanh(view[region] / 7) * 2 for view in (evidence.logits, evidence.abcnet_logits)
-        )
-        pieces, pieces_there = ends(lumps(~done & (logits > 0), spacing))
-        model = [
-            *ends(logits),
-            *ends(alone),
-            *(ends(beside)[0] for beside in neighbours(logits)),
-            logits.ravel()[line].min(axis=0),
-            2.0 * ((pieces == pieces_there) & (pieces > 0)),
-            pieces_there > 0,
-            np.ones(1),
-        ]
-    columns = [*shape, *looks, *model, sign, np.log(spacing[0] / 5)]
+    # How much of a voxel at the edge the structure fills, to judge by its brightness.
+    filled = (ends(fine - beyond) * contrast / (contrast**2 + 0.02)).clip(-1, 2)
+    slopes = (np.gradient(fine, spacing[axis], axis=axis) for axis in (1, 2) if fine.shape[axis] > 1)
+    edge = [
+        *(sign * (2 * filled - 1)),
+        np.tanh(2 * np.abs(contrast[0])),
+        *np.tanh(8 * np.sqrt(sum((ends(slope) ** 2 for slope in slopes), 0 * contrast))),
+        *np.tanh(3 * way * ends(fine - blurred(image, 4))),
+    ]
+    columns = [*shape, *looks, *edge, sign, np.log(spacing[0] / 5)]
     rows = np.stack(np.broadcast_arrays(*columns), dtype=np.float32, casting="unsafe")
     return Candidates(region, where, away, torch.from_numpy(rows).T)
-
-
-def _unlikeness(features: FeatureMap, voxels: np.ndarray, clicks: np.ndarray) -> np.ndarray:
-    """How far each voxel's features are from its click's, against how much they vary among the voxels."""
-    numbers = np.ravel_multi_index(tuple(clicks), clicks.max(axis=1, initial=0) + 1)
-    _, some, which = np.unique(numbers, return_index=True, return_inverse=True)
-    here = features.at(voxels)
-    squares = (here - features.at(clicks[:, some])[which]).square().sum(dim=1)
-    variance = (here - here.mean(dim=0)).square().sum(dim=1).mean()
-    return (squares / (variance + 1e-6)).sqrt().numpy() - 1

@@ -1,6 +1,7 @@
 """Local correction of one structure from clicks, strokes or a lasso."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,20 +16,21 @@ from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Grid, Volume
 from pleura.networks.click_head import ClickHead
 from pleura.networks.runtime import device
-from pleura.segmentation.click_features import REACH_MM, candidates
+from pleura.segmentation.click_features import REACH_MM, Candidates, candidates
 from pleura.segmentation.corrections import Slices, lumps, with_mask
-from pleura.segmentation.evidence import Evidence, ScanWindow, abcnet_draft, gather_evidence
+from pleura.segmentation.crops import Crop, guidance
+from pleura.segmentation.evidence import ScanWindow, abcnet_draft
 from pleura.segmentation.segmenter import Segmenter
 from pleura.segmentation.shape_interpolation import signed_distances
 
-# The click head's logit above which a voxel is added (True) or removed: on a marked slice, and on the others,
-# where the annotator does not see a mistake.
-LEAST_LOGITS = {True: (0.1, 0.9), False: (0.1, 0.45)}
-# Added to those where no network knows the structure.
-UNKNOWN_CAUTION = 0.8
-# With coarse pixels an outline's wobble looks like a lump, and a change would run along it. So this is added
-# for each millimetre from the mark, times each millimetre by which the pixels exceed a fine one.
-COARSE_CAUTION, FINE_PIXEL_MM = 0.03, 1.5
+# The logit above which a voxel is added (True) or removed: on a marked slice, and on the others, where the
+# annotator does not see a mistake.
+LEAST_LOGITS = {True: (-0.1, 0.2), False: (-0.2, 0.1)}
+# The most that a second opinion adds to the click head's logit, or takes from it.
+SECOND_SAY = {True: 1.5, False: 3.0}
+ABCNET_SURE_LOGIT = 5.0
+# Without ABCNet, the second opinion is the outline smoothed by this much.
+ROUNDING_MM = 10.0
 SMOOTHING_MM = 1.5
 # A lump is followed beyond the head's reach if the head takes this much of it within reach.
 WHOLE_LUMP_SHARE = 0.7
@@ -74,7 +76,7 @@ def refine(
     if not mask.any() and isinstance(organ, Organ):
         # With nothing to correct, a mark asks for the whole organ.
         mask = _outline_at(segmenter, scan, organ, inside) & ~frozen
-    mask = _mended(segmenter, scan, current, organ, mask, {False: outside, True: inside}, frozen)
+    mask = _mended(segmenter, scan, organ, mask, {False: outside, True: inside}, frozen)
     return with_mask(current, organ, mask & ~outside | inside, inside).on(label.grid)
 
 
@@ -108,7 +110,7 @@ def lasso(
         # The error may widen from slice to slice, but only so fast.
         widening = np.abs(np.arange(len(planes)) - index)[:, None, None] * spacing[0]
         np.moveaxis(frozen, axis, 0)[depth + widening / 2 < 0] = True
-        mended = _mended(segmenter, scan, current, organ, mask, {add: marks}, frozen)
+        mended = _mended(segmenter, scan, organ, mask, {add: marks}, frozen)
     values = current.flat.array
     claimed = wrong & (values == np.bincount(values[wrong]).argmax()) if add else None
     return with_mask(current, organ, np.where(enclosed, add, mended), claimed).on(label.grid)
@@ -140,7 +142,6 @@ def _enclosed(loop: ArrayLike, axis: int, grid: Grid) -> np.ndarray:
 def _mended(
     segmenter: Segmenter,
     scan: Volume,
-    label: Label,
     organ: Structure,
     mask: np.ndarray,
     marks: dict[bool, np.ndarray],
@@ -157,14 +158,25 @@ def _mended(
             away = ndimage.distance_transform_edt(~window.of(marks[False]), window.spacing)
             window.of(mended)[(away <= SHEET_RADIUS_MM) & ~window.of(frozen)] = False
         return mended
-    model = segmenter.model
-    draft = abcnet_draft(model, scan, organ, marked.union(Box.around(mask) or marked))
-    evidence = gather_evidence(model, scan, label, organ, draft, window)
+
+    def guide(crop: Crop) -> torch.Tensor:
+        return guidance(
+            crop.of(mask), *(crop.marks(marks[side]) if side in marks else None for side in (True, False))
+        )
+
+    model, brightness = segmenter.model, window.brightness(scan)
+    draft = abcnet_draft(model, scan, organ, marked.union(Box.around(mask) or marked), guide=guide)
     for adding, some in marks.items():
         changed = np.zeros_like(mask)
-        window.of(changed)[:] = changes(
-            model.click_head, evidence, window.of(mask), window.of(some), window.of(frozen), adding=adding
-        )
+        near = candidates(window, brightness, window.of(mask), window.of(some), adding=adding)
+        part = partial(_part, window, near)
+        if draft is None:
+            opinion = np.tanh(3 * (window.blurred(part(mask) == adding, ROUNDING_MM) - 0.5))
+        else:
+            opinion = np.tanh(part(draft) / ABCNET_SURE_LOGIT) * (1 if adding else -1)
+        logits = _logits(model.click_head, window, near, SECOND_SAY[adding] * opinion)
+        least = np.where(part(some).any(axis=(1, 2), keepdims=True), *LEAST_LOGITS[adding])
+        part(changed)[:] = _connected(near.where & (logits > least) & ~part(frozen), part(some))
         if draft is not None and _comes_to_the_end_of_reach(changed, marked, scan.grid):
             changed |= _rest_of_lump(
                 (mask != adding) & ((draft > 0) == adding) & ~frozen, changed, some, window
@@ -173,29 +185,22 @@ def _mended(
     return mended
 
 
+def _part(window: ScanWindow, near: Candidates, array: np.ndarray) -> np.ndarray:
+    return window.of(array)[near.region]
+
+
 @torch.inference_mode()
-def changes(
-    head: ClickHead,
-    evidence: Evidence,
-    mask: np.ndarray,
-    marks: np.ndarray,
-    frozen: np.ndarray,
-    *,
-    adding: bool,
-) -> np.ndarray:
-    """In the evidence's window: the marks, and the voxels connected to them that the head would change."""
-    near, blurred = candidates(evidence, mask, marks, adding=adding), evidence.window.blurred
+def _logits(head: ClickHead, window: ScanWindow, near: Candidates, opinion: np.ndarray) -> np.ndarray:
+    """Over the candidates' region: the head's logits plus a second `opinion`, smoothed."""
     logits = np.zeros(near.where.shape, np.float32)
-    logits[near.where] = head(near.features.to(device())).cpu().numpy().clip(-6, 6)
-    smooth = blurred(logits, SMOOTHING_MM) / blurred(near.where, SMOOTHING_MM).clip(1e-3)
-    least = np.where(marks[near.region].any(axis=(1, 2), keepdims=True), *LEAST_LOGITS[adding])
-    least += UNKNOWN_CAUTION * (evidence.logits is None)
-    least = least + COARSE_CAUTION * near.away_mm * max(0, evidence.window.spacing[1:].min() - FINE_PIXEL_MM)
-    wanted = near.where & (smooth > least) & ~frozen[near.region] | marks[near.region]
-    parts, _ = ndimage.label(wanted, ndimage.generate_binary_structure(3, 2))
-    changed = np.zeros_like(marks)
-    changed[near.region] = np.isin(parts, np.unique(parts[marks[near.region]]))
-    return changed
+    logits[near.where] = head(near.features.to(device())).cpu().numpy().clip(-6, 6) + opinion[near.where]
+    return window.blurred(logits, SMOOTHING_MM) / window.blurred(near.where, SMOOTHING_MM).clip(1e-3)
+
+
+def _connected(wanted: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """The marks, and the wanted voxels that are connected to them."""
+    parts, _ = ndimage.label(wanted | marks, ndimage.generate_binary_structure(3, 2))
+    return np.isin(parts, np.unique(parts[marks]))
 
 
 def _comes_to_the_end_of_reach(changed: np.ndarray, marked: Box, grid: Grid) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -45,19 +47,23 @@ class ScanWindow:
     def around(cls, box: Box, margin_mm: float, grid: Grid) -> ScanWindow:
         return cls(box.enlarged(np.ceil(margin_mm / grid.spacing)).clipped(grid.shape), grid)
 
-    @property
+    @cached_property
     def axes(self) -> list[int]:
         """The scan's axes, in the window's order."""
         first = slice_axis(self.grid)
         return [first, *(axis for axis in range(3) if axis != first)]
 
-    @property
+    @cached_property
     def spacing(self) -> np.ndarray:
         return self.grid.spacing[self.axes]
 
     def of(self, array: np.ndarray) -> np.ndarray:
         """A view of an array on the scan's grid."""
         return array[self.box.slices].transpose(self.axes)
+
+    def brightness(self, scan: Volume) -> np.ndarray:
+        """The scan in the window, on the scale that the networks read."""
+        return 3 * (np.ascontiguousarray(self.of(scan.array)) / np.float32(SCALE[1])) ** GAMMA - 1
 
     def blurred(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
         """Smoothed within each slice."""
@@ -100,17 +106,28 @@ class Evidence:
 
 
 def abcnet_draft(
-    model: Model, scan: Volume, structure: Structure, box: Box, *, recentre: bool = False
+    model: Model,
+    scan: Volume,
+    structure: Structure,
+    box: Box,
+    *,
+    recentre: bool = False,
+    guide: Callable[[Crop], torch.Tensor] | None = None,
 ) -> np.ndarray | None:
-    """ABCNet's unguided logits on the scan's grid. None for a structure that it does not know or find."""
+    """ABCNet's logits on the scan's grid. None for a structure that it does not know or find.
+
+    `guide` gives a crop's channel of guidance, which may also ask for a hole.
+    """
     if not isinstance(structure, Organ):
         return None
 
     def look(box: Box) -> tuple[Crop, torch.Tensor]:
         crop = Crop.around(box, scan.grid)
-        return crop, run_abcnet(model.abcnet, crop.intensities(scan), structure)[0]
+        return crop, run_abcnet(
+            model.abcnet, crop.intensities(scan), structure, guide(crop) if guide else None
+        )[0]
 
-    if (outline := delineate(look, box, scan.grid, recentre=recentre)) is None:
+    if (outline := delineate(look, box, scan.grid, recentre=recentre, hollow=guide is not None)) is None:
         return None
     logits = np.full(scan.grid.shape, FAR_OUTSIDE, np.float32)
     logits[outline.region] = outline.logits.clip(FAR_OUTSIDE, -FAR_OUTSIDE)
@@ -126,7 +143,7 @@ def gather_evidence(
     window: ScanWindow,
 ) -> Evidence:
     """`draft` comes from `abcnet_draft`, and `label`, on the scan's grid, holds the other organs."""
-    brightness = 3 * (np.ascontiguousarray(window.of(scan.array)) / np.float32(SCALE[1])) ** GAMMA - 1
+    brightness = window.brightness(scan)
     alone = None if draft is None else np.ascontiguousarray(window.of(draft))
     if model.edges is None or structure is Organ.SKIN:
         return Evidence(window, brightness, alone, alone)

@@ -20,20 +20,32 @@ OVERHANG = 0.5
 
 def signed_distances(masks: np.ndarray, spacing: np.ndarray, limit_mm: float = FAR_MM) -> np.ndarray:
     """Each voxel's distance in millimetres from the outline on its own slice, positive inside."""
-    distances = np.where(masks, np.float32(limit_mm), np.float32(-limit_mm))
-    pixel = spacing[1:]
-    for mask, plane in zip(masks, distances, strict=True):
-        if mask.any() and not mask.all():
-            plane[:] = _depth(mask, pixel) - _depth(~mask, pixel)
-    return distances.clip(-limit_mm, limit_mm)
+    distances, pixel = np.full(masks.shape, -limit_mm, np.float32), spacing[1:]
+    reach = np.ceil(np.minimum(limit_mm / pixel + 2, masks.shape[1:])).astype(int)
+    half, size = np.float32(pixel.min() / 2), np.float32(pixel.mean())
+    is_square = np.ptp(pixel) < 0.05 * pixel.min()
 
+    def depth(mask: np.ndarray) -> np.ndarray:
+        if is_square:
+            values = cv2.distanceTransform(mask, cv2.DIST_L2, 5) * size
+        else:
+            values = ndimage.distance_transform_edt(mask, pixel)
+        return (values - half).clip(0, limit_mm)
 
-def _depth(mask: np.ndarray, pixel: np.ndarray) -> np.ndarray:
-    if np.ptp(pixel) < 0.05 * pixel.min():
-        depth = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5) * np.float32(pixel.mean())
-    else:
-        depth = ndimage.distance_transform_edt(mask, pixel)
-    return (depth - np.float32(pixel.min() / 2)).clip(0)
+    for mask, plane in zip(np.ascontiguousarray(masks, bool).view(np.uint8), distances, strict=True):
+        if mask.all():
+            plane[:] = limit_mm
+        elif mask.any():
+            left, top, width, height = cv2.boundingRect(mask)
+            inner, outer = (
+                np.s_[
+                    max(top - rows, 0) : top + height + rows, max(left - columns, 0) : left + width + columns
+                ]
+                for rows, columns in ((1, 1), reach)
+            )
+            plane[outer] = -depth(1 - mask[outer])
+            plane[inner] += depth(mask[inner])
+    return distances
 
 
 def between(values: np.ndarray, slices: np.ndarray, count: int) -> np.ndarray:

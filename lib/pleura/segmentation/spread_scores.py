@@ -99,6 +99,11 @@ class SpreadStack:
         return None if logits is None else (self.of(logits) > 0) & ~self.taken
 
     @cached_property
+    def modelled_distances(self) -> np.ndarray:
+        assert self.modelled is not None
+        return signed_distances(self.modelled, self.spacing)
+
+    @cached_property
     def sides(self) -> tuple[np.ndarray, np.ndarray]:
         """For each slice, the places in `right` of the nearest right slice on each side, or the last."""
         slices, last = np.arange(len(self.shown)), len(self.right) - 1
@@ -127,9 +132,7 @@ class SpreadStack:
             return 0.0
         distances = signed_distances(self.shown, self.spacing)
         edge = np.abs(distances) < 2 * self.spacing[1:].max()
-        shared = (
-            np.abs(distances - signed_distances(self.modelled, self.spacing)) < self.spacing[1:].min() / 2
-        )
+        shared = np.abs(distances - self.modelled_distances) < self.spacing[1:].min() / 2
         draft, right = (
             shared[slices][edge[slices]].mean() if edge[slices].any() else USUAL_SHARED_EDGE
             for slices in (self.drafted, self.right)
@@ -206,9 +209,8 @@ def _traced_draft(stack: SpreadStack, redrawn: np.ndarray) -> np.ndarray | float
         return 0.0
     distances = signed_distances(stack.best_draft, stack.spacing)
     edge = np.abs(distances) < 2 * stack.spacing[1:].max()
-    from_model, from_redrawn = (
-        np.tanh((distances - signed_distances(mask, stack.spacing)) / 3) for mask in (stack.modelled, redrawn)
-    )
+    from_model = np.tanh((distances - stack.modelled_distances) / 3)
+    from_redrawn = np.tanh((distances - signed_distances(redrawn, stack.spacing)) / 3)
 
     def departure(gaps: np.ndarray, slices: np.ndarray) -> float:
         return float(np.square(gaps[slices][edge[slices]]).sum() / max(edge[slices].sum(), 1))
@@ -269,7 +271,7 @@ def _screen(stack: SpreadStack, drawn: np.ndarray) -> np.ndarray:
         return np.zeros(stack.shown.shape, np.float32)
     count, draft = len(stack.shown), stack.shown if stack.modelled is None else stack.best_draft
     distances = signed_distances(draft, spacing)
-    own = 0 * distances if stack.modelled is None else signed_distances(stack.modelled, spacing)
+    own = 0 * distances if stack.modelled is None else stack.modelled_distances
     extra = between((distances - own)[drafted], drafted, count)[right]
     needed = drawn - own[right]
     trust = 1.0
@@ -297,7 +299,7 @@ def _likeness(stack: SpreadStack, scores: np.ndarray, guessed_noise: float) -> n
     is_right = np.broadcast_to(np.isin(np.arange(len(shown)), right)[:, None, None], shown.shape)
     rough = np.where(is_right, shown, scores > 0)
     distances = signed_distances(rough, spacing)
-    other = signed_distances(stack.modelled, spacing) if stack.modelled is not None else distances
+    other = stack.modelled_distances if stack.modelled is not None else distances
     beside = [distances.take(np.arange(len(shown)) + step, axis=0, mode="clip") - 4 for step in (-1, 1)]
     reach = max(BAND_MM, 1.6 * spacing[1:].min())
     band = (np.maximum.reduce([distances, other, *beside]) > -reach) & (np.minimum(distances, other) < reach)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,27 +12,24 @@ from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
 from pleura.networks.runtime import device
-from pleura.segmentation.click_features import candidates
+from pleura.segmentation.click_features import Candidates, candidates
 from pleura.segmentation.evidence import Evidence, ScanWindow, abcnet_draft, gather_evidence
 from pleura.segmentation.model import Model
 from pleura.segmentation.shape_interpolation import signed_distances
 from pleura.simulation.noise import smooth_noise
 from pleura.training.cases import Case, NextCase
 
-VOXELS_PER_CLICK = 1000
-CLICKS_KEPT = 4000
-CLICKS_PER_BATCH = 48
-STEPS_PER_ORGAN = 45
-DRAFTS_PER_ORGAN = 4
-CLICKS_PER_DRAFT = 3
+VOXELS_PER_CLICK = 500
+CLICKS_KEPT = 8000
+CLICKS_PER_BATCH, VOXELS_PER_DRAW = 128, 16
+STEPS_PER_ORGAN = 15
+CLICKS_PER_DRAFT = 4
 MARGIN_MM = 25.0
 # Many features are the same for all voxels of a click, and the head would learn the few clicks by heart.
-FEATURE_NOISE = 0.2
-# The head also serves a lab's own structures, which no network knows, and models without an edge network.
-NO_MODEL_CHANCE = 0.15
-NO_EDGES_CHANCE = 0.08
-# People do not always click in the middle of an error.
-CARELESS_CHANCE = 0.25
+FEATURE_NOISE = 0.15
+# People aim at the middle of an error across the slices too, or on one slice, and not always with care.
+ACROSS_SLICES_CHANCE = 0.55
+CARELESS_CHANCE = 0.15
 
 
 def deepest_error(mask: np.ndarray, truth: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -66,7 +62,13 @@ class ClickLoss:
                 self._steps = 0
         self._steps += 1
         drawn = self._rng.integers(len(self._clicks), size=CLICKS_PER_BATCH)
-        rows = torch.cat([self._clicks[index][self._rng.integers(16) :: 16] for index in drawn]).to(device())
+        starts = self._rng.integers(VOXELS_PER_CLICK - VOXELS_PER_DRAW + 1, size=CLICKS_PER_BATCH)
+        rows = torch.cat(
+            [
+                self._clicks[index][start : start + VOXELS_PER_DRAW]
+                for index, start in zip(drawn, starts, strict=True)
+            ]
+        ).to(device())
         features = rows[:, :-2]
         logits = self._model.click_head(features + FEATURE_NOISE * torch.randn_like(features))
         return 10 * functional.binary_cross_entropy_with_logits(logits, rows[:, -2], rows[:, -1])
@@ -87,36 +89,48 @@ def seen_organ(rng: np.random.Generator, model: Model, case: Case) -> tuple[Evid
 
 def simulated_clicks(rng: np.random.Generator, seen: Evidence, organ: np.ndarray) -> Iterator[torch.Tensor]:
     """For each click on a few faulty drafts, rows of features that end in a target and a weight."""
-    spacing, distances = seen.window.spacing, signed_distances(organ, seen.window.spacing)
-    for _ in range(DRAFTS_PER_ORGAN):
-        truth, evidence = _as_traced(rng, seen, distances), _misled(rng, seen, distances)
-        mask = truth.copy() if evidence.logits is None or rng.random() < 0.1 else evidence.logits > 0
-        # A slip of the brush, or a piece that the annotator wants otherwise than the model, such as a hilum.
-        for changed, chance in ((mask, 0.3), (truth, 0.5), (truth, 0.3)):
-            if rng.random() < chance and organ.any():
-                changed[_patch(rng, seen, distances)] = rng.random() < 0.5
-        if rng.random() < NO_MODEL_CHANCE:
-            evidence = replace(evidence, logits=None, abcnet_logits=None)
-        if rng.random() < NO_EDGES_CHANCE:
-            evidence = replace(evidence, logits=evidence.abcnet_logits, features=())
+    spacing = seen.window.spacing
+    for mask, truth in _faulty_drafts(rng, seen, organ):
         for _ in range(CLICKS_PER_DRAFT):
             if not (mask.any() and (mask != truth).any()):
                 break
             adding, click, error = _click(rng, mask, truth, spacing)
-            near = candidates(evidence, mask, click, adding=adding)
-            yield _sampled(rng, near.features, error[near.region][near.where])
+            near = candidates(seen.window, seen.brightness, mask, click, adding=adding)
+            yield _sampled(rng, near, error[near.region][near.where])
             mask = mask ^ (
                 error & _ball(rng, mask.shape, np.argwhere(click)[0], rng.uniform(20, 50) / spacing)
             )
+
+
+def _faulty_drafts(
+    rng: np.random.Generator, seen: Evidence, organ: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of a mask on screen and the mask that the annotator wants."""
+    distances = signed_distances(organ, seen.window.spacing)
+    if seen.logits is not None:
+        yield seen.logits > 0, organ
+        yield seen.logits > 0, _as_traced(rng, seen, distances)
+        yield _misled(rng, seen, seen.logits, distances) > 0, _as_traced(rng, seen, distances)
+    truth = _as_traced(rng, seen, distances)
+    mask = truth.copy() if seen.logits is None or rng.random() < 0.3 else seen.logits > 0
+    # A slip of the brush, or a piece that the annotator wants otherwise than the model, such as a hilum.
+    for changed, chance in ((mask, 0.7), (truth, 0.7), (truth, 0.4)):
+        if rng.random() < chance and organ.any():
+            changed[_patch(rng, seen, distances)] = rng.random() < 0.5
+    yield mask, truth
 
 
 def _click(
     rng: np.random.Generator, mask: np.ndarray, truth: np.ndarray, spacing: np.ndarray
 ) -> tuple[bool, np.ndarray, np.ndarray]:
     """Whether the click adds, its voxel, and all the error of its kind."""
-    depth = signed_distances(truth > mask, spacing).clip(0) + signed_distances(truth < mask, spacing).clip(0)
-    # Like the deepest point in 3D, at a tenth of the cost.
-    depth *= 1 + 0.3 * ndimage.uniform_filter1d(depth.clip(0, 4), 3, axis=0) / 4
+    wrong = mask != truth
+    depth = (signed_distances(wrong, spacing) + spacing[1:].min() / 2) * wrong
+    if rng.random() < ACROSS_SLICES_CHANCE:
+        # The depth in 3D follows from those on the slices, at a tenth of the cost.
+        reach = int(depth.max() / spacing[0])
+        steps_mm = np.arange(-reach, reach + 1)[:, None, None] * spacing[0]
+        depth = np.sqrt(ndimage.grey_erosion(depth**2, structure=-(steps_mm**2), mode="constant"))
     deep = np.argwhere(depth >= depth.max() * (0.4 if rng.random() < CARELESS_CHANCE else 0.97))
     voxel, click = tuple(deep[rng.integers(len(deep))]), np.zeros_like(mask)
     click[voxel] = True
@@ -137,17 +151,16 @@ def _as_traced(rng: np.random.Generator, seen: Evidence, distances: np.ndarray) 
     return traced
 
 
-def _misled(rng: np.random.Generator, seen: Evidence, distances: np.ndarray) -> Evidence:
+def _misled(
+    rng: np.random.Generator, seen: Evidence, logits: np.ndarray, distances: np.ndarray
+) -> np.ndarray:
     """The model errs more on real scans than on simulated ones, so its logits are disturbed."""
-    if seen.logits is None or seen.abcnet_logits is None:
-        return seen
     shape, spacing = distances.shape, seen.window.spacing
     noise = rng.uniform(0, 3) * smooth_noise(rng, shape, rng.uniform(20, 50) / spacing)
     if rng.random() < 0.5 and distances.max() > 0:
         patch = seen.window.blurred(_patch(rng, seen, distances), 3)
         noise = noise + patch * rng.choice([-1, 1]) * rng.uniform(6, 20)
-    noise = noise.astype(np.float32)
-    return replace(seen, logits=seen.logits.clip(-14, 14) + noise, abcnet_logits=seen.abcnet_logits + noise)
+    return logits.clip(-14, 14) + noise
 
 
 def _patch(rng: np.random.Generator, seen: Evidence, distances: np.ndarray) -> np.ndarray:
@@ -173,9 +186,9 @@ def _ball(
     return np.asarray(sum(terms)) + cost < 1
 
 
-def _sampled(rng: np.random.Generator, features: torch.Tensor, changed: np.ndarray) -> torch.Tensor:
-    """A sample of the voxels, rich in the few that should change, and weighted to undo that."""
-    chances = np.where(changed, 8.0, 1.0)
+def _sampled(rng: np.random.Generator, near: Candidates, changed: np.ndarray) -> torch.Tensor:
+    """A sample of the voxels, rich in those that are close or should change, and weighted to undo that."""
+    chances = np.where(changed, 4.0, 1.0) / (1 + (near.away_mm[near.where] / 10) ** 2)
     kept = rng.choice(len(changed), VOXELS_PER_CLICK, p=chances / chances.sum())
     targets = np.stack([changed[kept], chances.mean() / chances[kept]], axis=1)
-    return torch.cat([features[kept], torch.from_numpy(targets).float()], dim=1)
+    return torch.cat([near.features[kept], torch.from_numpy(targets).float()], dim=1)
