@@ -126,7 +126,7 @@ class Volume:
             return Volume(self.array, grid.affine)
         if self.grid.has_voxels_of(grid):
             order, flipped = _canonical_axes(grid)
-            array = np.flip(self.canonical().array, flipped).transpose(np.argsort(order))
+            array = np.flip(self.canonical_view(), flipped).transpose(np.argsort(order))
             return Volume(array.copy(), grid.affine)
         from scipy import ndimage
 

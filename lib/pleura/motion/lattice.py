@@ -1,7 +1,7 @@
 """Coarser copies of a grid, and linear maps between them.
 
 A lattice spans its grid from the first voxel's centre to the last one's. Smoothing, shrinking and enlarging
-are all separable, so each is one small matrix an axis, which a CPU multiplies faster than it filters.
+are all separable, so each is one small matrix an axis.
 """
 
 from __future__ import annotations
@@ -16,8 +16,11 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from pleura.imaging.volume import Grid
+from pleura.segmentation.separable import along_axes
 
 MATRICES_KEPT = 128
+# Few enough to stay in the processor's cache.
+POINTS_AT_ONCE = 200_000
 
 
 def coarsened(grid: Grid, spacing_mm: float) -> Grid:
@@ -56,14 +59,6 @@ def smoothing(source_size: int, target_size: int, sigma: float) -> Tensor:
     return interpolation(source_size, target_size) @ (weights / weights.sum(1, keepdim=True))
 
 
-def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    """Apply one matrix to each of the last three axes."""
-    first, second, third = matrices
-    if third.shape[0] < third.shape[1]:
-        return _along_first(first, second @ (values @ third.T))
-    return second @ _along_first(first, values) @ third.T
-
-
 def resized(values: Tensor, shape: Sequence[int]) -> Tensor:
     return along_axes(values, [interpolation(*sizes) for sizes in zip(values.shape[-3:], shape, strict=True)])
 
@@ -77,15 +72,17 @@ def smoothed(values: Tensor, sigmas: np.ndarray, shape: Sequence[int] | None = N
 
 def world_points(grid: Grid) -> Tensor:
     """RAS millimetres of every voxel, of shape (3, *grid.shape)."""
-    indices = torch.stack(torch.meshgrid([torch.arange(float(size)) for size in grid.shape], indexing="ij"))
-    return transformed(indices, grid.affine)
+    affine = torch.tensor(grid.affine[:3], dtype=torch.float32).T[..., None, None, None]
+    first, second, third = (torch.arange(float(size)) for size in grid.shape)
+    return (affine[3] + affine[0] * first[:, None, None] + affine[1] * second[:, None]) + affine[2] * third
 
 
 def transformed(points: Tensor, affine: np.ndarray) -> Tensor:
     """Points of shape (3, ...) under a 4x4 affine, or vectors under a 3x3 matrix."""
     matrix = torch.tensor(affine[:3], dtype=points.dtype)
-    moved = matrix[:, :3] @ points.flatten(1) + matrix[:, 3:].sum(1, keepdim=True)
-    return moved.view(points.shape)
+    columns = matrix.T.reshape(-1, 3, *[1] * (points.ndim - 1))
+    moved = torch.addcmul(columns[3:].sum(dim=0), columns[0], points[0])
+    return moved.addcmul_(columns[1], points[1]).addcmul_(columns[2], points[2])
 
 
 def world_to_unit(grid: Grid) -> np.ndarray:
@@ -97,9 +94,33 @@ def world_to_unit(grid: Grid) -> np.ndarray:
 
 
 def sampled(values: Tensor, unit_points: Tensor) -> Tensor:
-    """Channels of shape (C, I, J, K) at points of shape (3, ...). Their edges extend outwards."""
-    points = unit_points.movedim(0, -1)[None]
-    return grid_sample(values[None], points, padding_mode="border", align_corners=True)[0]
+    """Channels of shape (C, I, J, K) at points of shape (3, A, B, C). Their edges extend outwards."""
+    # Only torch's 2D sampling is vectorised. So the slices are laid end to end as one picture, whose second
+    # channel is the next slice, and the two channels are blended.
+    _, slices, rows, columns = values.shape
+    lowers = max(slices - 1, 1)
+    pictures = [
+        channel.as_strided((1, 2, lowers * rows, columns), (0, (slices > 1) * rows * columns, columns, 1))
+        for channel in values.contiguous()
+    ]
+    row_step = 2 / max(lowers * rows - 1, 1)
+    result = values.new_empty(len(values), *unit_points.shape[1:])
+    count = max(torch.get_num_threads(), POINTS_AT_ONCE // unit_points[0, 0].numel())
+    for points, part in zip(unit_points.split(count, dim=1), result.split(count, dim=1), strict=True):
+        points = points.clamp(-1, 1)
+        depth = points[2].add_(1).mul_((slices - 1) / 2)
+        lower = depth.floor().clamp_(max=lowers - 1)
+        depth -= lower
+        points[1].add_(1).mul_(row_step * (rows - 1) / 2).sub_(1).add_(lower, alpha=row_step * rows)
+        for picture, channel in zip(pictures, part, strict=True):
+            pairs = grid_sample(
+                picture.expand(len(depth), -1, -1, -1),
+                points[:2].movedim(0, -1),
+                padding_mode="border",
+                align_corners=True,
+            )
+            torch.lerp(pairs[:, 0], pairs[:, 1], depth, out=channel)
+    return result
 
 
 def scattered(values: Tensor, unit_points: Tensor, shape: Sequence[int]) -> Tensor:
@@ -110,7 +131,3 @@ def scattered(values: Tensor, unit_points: Tensor, shape: Sequence[int]) -> Tens
 
 def _offsets(source_size: int, target_size: int) -> Tensor:
     return torch.linspace(0, source_size - 1, target_size)[:, None] - torch.arange(source_size)
-
-
-def _along_first(matrix: Tensor, values: Tensor) -> Tensor:
-    return (matrix @ values.flatten(-2)).unflatten(-1, values.shape[-2:])

@@ -1,4 +1,4 @@
-"""Resampling a box onto a grid of its own, as three small matrix products."""
+"""Resampling a box onto a grid of its own, one axis at a time."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pleura.imaging.boxes import Box
+from pleura.segmentation.separable import along_axes
 
 
 def centres(box: Box, shape: Sequence[int]) -> list[np.ndarray]:
@@ -26,9 +27,7 @@ def resample(array: np.ndarray, box: Box, shape: Sequence[int], *, smooth: bool 
         weights = np.maximum(1 - np.abs(positions[:, None] - sources) / reach, 0)
         windows.append(slice(sources[0], sources[-1] + 1))
         matrices.append(torch.from_numpy(weights / weights.sum(axis=1, keepdims=True)).float())
-    values = torch.from_numpy(np.ascontiguousarray(array[tuple(windows)], np.float32))
-    values = (matrices[0] @ values.flatten(1)).unflatten(1, values.shape[1:])
-    return matrices[1] @ values @ matrices[2].T
+    return along_axes(torch.from_numpy(np.ascontiguousarray(array[tuple(windows)], np.float32)), matrices)
 
 
 def resample_nearest(array: np.ndarray, box: Box, shape: Sequence[int]) -> np.ndarray:
