@@ -143,3 +143,21 @@ def test_a_part_that_moves_16_mm_sideways_is_found(side):
     moved[:, 15:45, 15:45] = np.roll(moved[:, 15:45, 15:45], -4 * side, axis=0)
     found = shifts(still.with_array(moved), still, np.array([[46.0, 60, 60], [46, 10, 10]]))
     assert np.allclose(found, [[16 * side, 0, 0], [0, 0, 0]], atol=1)
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 7), (1, 6, 7), (2, 1, 7), (1, 1, 1)])
+def test_sampling_matches_torch_s_own_in_3d(shape):
+    torch.manual_seed(0)
+    values, points = torch.rand(2, *shape), 2.6 * torch.rand(3, 4, 5, 6) - 1.3
+    expected = torch.nn.functional.grid_sample(
+        values[None], points.movedim(0, -1)[None], padding_mode="border", align_corners=True
+    )
+    torch.testing.assert_close(lattice.sampled(values, points), expected[0])
+
+
+def test_the_air_around_a_body_is_left_out_and_follows_the_body():
+    body = texture((8, 40, 50), (6, 2, 2))
+    array = np.pad(body.array - body.array.min(), [(0, 0), (50, 20), (10, 40)])
+    still, moved = body.with_array(array), body.with_array(np.roll(array, (2, 6), axis=(1, 2)))
+    points = np.array([[21.0, 140, 70], [21, 108, 30], [21, 0, 190]])
+    assert np.allclose(shifts(still, moved, points), [0, 4, 12], atol=1)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pleura.imaging.volume import Grid, Volume
 from pleura.motion import lattice
+from pleura.motion.body_lattices import BodyLattices, body_span
 from pleura.motion.displacement import Displacement
 from pleura.motion.regularisation import Regulariser
 
@@ -52,6 +53,8 @@ STEP_COST = 0.1
 # Tissue slides past its neighbours to the side, but seldom parts from those above and below.
 JUMP_COSTS = (0.6, 0.6, 1.2)
 COST_PER_MM = 0.001
+# The search adds 16-bit integers, twice as many at a time as floats. No total reaches 8 such units.
+COST_UNIT = 4000
 
 
 class Pyramid:
@@ -107,30 +110,41 @@ def register(
     `pause` is called between steps.
     """
     pause()
-    shift = _search(fixed, moving, levels[0].voxel_mm)
+    coarsest = levels[0].voxel_mm
+    voxels = lattice.coarsened(fixed.grid, coarsest)
+    body = body_span(fixed.brightness[coarsest], voxels)
+    searched = BodyLattices(voxels, lattice.coarsened(voxels, SEARCH_NODE_MM), body)
+    shift = searched.extended(_search(fixed, moving, coarsest, searched))
     for level in levels:
-        match = _Match(fixed, moving, level)
-        shift = lattice.resized(shift, match.nodes.shape)
+        nodes = lattice.coarsened(fixed.grid, max(level.node_mm, VOXELS_A_NODE * fixed.grid.spacing.min()))
+        within = BodyLattices(lattice.coarsened(fixed.grid, level.voxel_mm), nodes, body)
+        match, shift = _Match(fixed, moving, level.voxel_mm, within), within.resized(shift)
         for _ in range(level.steps):
             pause()
-            regulariser = Regulariser(shift, match.nodes.spacing, level.stiffness)
+            regulariser = Regulariser(shift, nodes.spacing, level.stiffness)
             shift += regulariser.step(shift, *match.linearised(shift))
-    return match.displacement(shift)
+        shift = within.extended(shift)
+    return Displacement(fixed.grid, nodes, lattice.transformed(shift, _directions(fixed.grid)))
 
 
-def _search(fixed: Pyramid, moving: Pyramid, voxel_mm: float) -> Tensor:
-    """Millimetres along the fixed grid's axes, of shape (3, ...) on a lattice of it."""
-    voxels = lattice.coarsened(fixed.grid, voxel_mm)
+def _directions(grid: Grid) -> np.ndarray:
+    return grid.affine[:3, :3] / grid.spacing
+
+
+def _search(fixed: Pyramid, moving: Pyramid, voxel_mm: float, within: BodyLattices) -> Tensor:
+    """Millimetres along the fixed grid's axes, of shape (3, ...) on the nodes."""
+    voxels = within.voxels
     reach = np.round(REACH_MM / voxels.spacing).astype(int) * (np.array(voxels.shape) > 1)
     steps = [
         torch.arange(-count, count + 1.0) * size for count, size in zip(reach, voxels.spacing, strict=True)
     ]
     shifts = torch.stack(torch.meshgrid(steps, indexing="ij"))
-    costs = _mismatches(fixed.contrast[voxel_mm], _padded(moving, voxel_mm, voxels, reach), voxels)
-    costs += COST_PER_MM * shifts.norm(dim=0)[..., None, None, None]
+    padded = _padded(moving, voxel_mm, voxels, reach)
+    costs = _mismatches(within.cropped(fixed.contrast[voxel_mm]), padded, within)
+    costs += (COST_UNIT * COST_PER_MM * shifts.norm(dim=0)).round().short()[..., None, None, None]
     total = costs.clone()
     for axis, jump_cost in enumerate(JUMP_COSTS, start=3):
-        total += _advice(costs.movedim(axis, 0).contiguous(), jump_cost).movedim(0, axis)
+        _add_advice(total, costs, axis, round(COST_UNIT * jump_cost))
     return shifts.flatten(1)[:, total.flatten(0, 2).min(dim=0).indices]
 
 
@@ -141,77 +155,79 @@ def _padded(moving: Pyramid, voxel_mm: float, voxels: Grid, reach: np.ndarray) -
     return lattice.sampled(moving.contrast[voxel_mm][None], points)[0]
 
 
-def _mismatches(fixed: Tensor, padded: Tensor, voxels: Grid) -> Tensor:
-    """Three axes of shifts, then three of nodes."""
-    nodes = lattice.coarsened(voxels, SEARCH_NODE_MM)
-    gather = [lattice.averaging(*sizes) for sizes in zip(voxels.shape, nodes.shape, strict=True)]
-    for axis, size in enumerate(voxels.shape):
+def _mismatches(fixed: Tensor, padded: Tensor, within: BodyLattices) -> Tensor:
+    """Three axes of shifts, then three of nodes; in `COST_UNIT`."""
+    for axis, size in enumerate(fixed.shape):
         padded = padded.unfold(axis, size, 1)
-    costs, difference = torch.empty(*padded.shape[:3], *nodes.shape), torch.empty(padded.shape[2:])
+    costs = torch.empty(*padded.shape[:3], *within.nodes.shape, dtype=torch.int16)
+    difference = torch.empty(padded.shape[2:])
     for shift in itertools.product(*map(range, padded.shape[:2])):
         torch.sub(padded[shift], fixed, out=difference)
-        costs[shift] = lattice.along_axes(difference.abs_().clamp_(max=1), gather)
+        costs[shift] = within.at_nodes(difference.abs_().clamp_(max=1)).mul_(COST_UNIT).round_()
     return costs
 
 
-def _advice(costs: Tensor, jump_cost: float) -> Tensor:
-    """For each node and shift, the cost of the best paths that reach it from both ends of the first axis."""
-    advice = torch.zeros_like(costs)
-    for order in (range(len(costs)), reversed(range(len(costs)))):
-        path = torch.zeros_like(costs[0])
-        for node in order:
-            advice[node] += path
+def _add_advice(total: Tensor, costs: Tensor, axis: int, jump_cost: int) -> None:
+    """For each node and shift, add the cost of the best paths that reach it from both ends of an axis."""
+    # A plane across the last axis is scattered through memory, so that axis is worked on in a copy.
+    is_last = axis == costs.ndim - 1
+    costs = costs.movedim(axis, 0).contiguous() if is_last else costs.movedim(axis, 0)
+    advice = torch.zeros_like(costs) if is_last else total.movedim(axis, 0)
+    path, stepped = costs.new_empty(2, *costs.shape[1:])
+    sides = [
+        (path.narrow(along, start, count - 1), stepped.narrow(along, 1 - start, count - 1))
+        for along, count in enumerate(path.shape[:3])
+        for start in (0, 1)
+    ]
+    for order in (range(len(costs)), range(len(costs))[::-1]):
+        path.zero_()
+        for node, following in itertools.pairwise(order):
             path += costs[node]
             path -= path.flatten(0, 2).amin(dim=0)
-            for axis in range(3):
-                stepped, count = path + STEP_COST, path.shape[axis] - 1
-                path.narrow(axis, 0, count).clamp_(max=stepped.narrow(axis, 1, count))
-                path.narrow(axis, 1, count).clamp_(max=stepped.narrow(axis, 0, count))
-            path.clamp_(max=jump_cost)
-    return advice
+            for pair in (sides[:2], sides[2:4], sides[4:]):
+                torch.add(path, round(COST_UNIT * STEP_COST), out=stepped)
+                for part, beside in pair:
+                    part.clamp_(max=beside)
+            advice[following].add_(path.clamp_(max=jump_cost))
+    if is_last:
+        total += advice.movedim(0, axis)
 
 
 class _Match:
     """The mismatch of two images at one level, given the nodes' shifts along the fixed grid's axes."""
 
-    def __init__(self, fixed: Pyramid, moving: Pyramid, level: Level) -> None:
-        self._grid, self._moving_grid = fixed.grid, moving.grid
-        self._fixed, self._moving = fixed.contrast[level.voxel_mm], moving.contrast[level.voxel_mm]
-        self._voxels = lattice.coarsened(fixed.grid, level.voxel_mm)
-        self.nodes = lattice.coarsened(
-            fixed.grid, max(level.node_mm, VOXELS_A_NODE * fixed.grid.spacing.min())
-        )
-        self._gather = [
-            lattice.averaging(*sizes) for sizes in zip(self._voxels.shape, self.nodes.shape, strict=True)
-        ]
-        self._damping = DAMPING / level.voxel_mm**2
-
-    def displacement(self, shift: Tensor) -> Displacement:
-        directions = self._grid.affine[:3, :3] / self._grid.spacing
-        return Displacement(self._grid, self.nodes, lattice.transformed(shift, directions))
+    def __init__(self, fixed: Pyramid, moving: Pyramid, voxel_mm: float, within: BodyLattices) -> None:
+        self._within, self._damping = within, DAMPING / voxel_mm**2
+        self._fixed, self._moving = within.cropped(fixed.contrast[voxel_mm]), moving.contrast[voxel_mm]
+        to_unit = lattice.world_to_unit(moving.grid)
+        self._unmoved = lattice.transformed(lattice.world_points(within.nodes), to_unit)
+        self._shift_to_unit = to_unit[:3, :3] @ _directions(fixed.grid)
+        self._edges = torch.tensor([1 + 1 / max(size - 1, 1) for size in reversed(moving.grid.shape)])
+        self._slopes, self._product = torch.zeros(3, *self._fixed.shape), torch.empty(3, *self._fixed.shape)
 
     def linearised(self, shift: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient and curvature at each node. A node that points out of the moving image has neither."""
-        points = lattice.transformed(
-            self.displacement(shift).destinations, lattice.world_to_unit(self._moving_grid)
-        )
-        edges = torch.tensor([1 + 1 / max(size - 1, 1) for size in reversed(self._moving_grid.shape)])
-        in_view = (points.abs() <= edges.view(3, 1, 1, 1)).all(dim=0)
-        warped = lattice.sampled(self._moving[None], lattice.resized(points, self._voxels.shape))[0]
+        within, slopes, product = self._within, self._slopes, self._product
+        points = lattice.transformed(shift, self._shift_to_unit).add_(self._unmoved)
+        in_view = (self._edges.view(3, 1, 1, 1) - points.abs()).amin(dim=0).ge_(0)
+        warped = lattice.sampled(self._moving[None], within.at_voxels(points))[0]
         residual = warped - self._fixed
-        slopes = _slopes(warped.lerp_(self._fixed, 0.25), self._voxels)
-        weighted = slopes / (residual / OUTLIER_CONTRAST).square_().add_(1)
-        curvature = torch.empty(3, 3, *self.nodes.shape)
+        _find_slopes(warped.lerp_(self._fixed, 0.25), within.voxels, slopes)
+        # Both factors of each product take the root of the voxel's weight.
+        root = torch.addcmul(torch.ones(()), residual, residual, value=OUTLIER_CONTRAST**-2).rsqrt_()
+        slopes *= root
+        curvature = torch.empty(3, 3, *within.nodes.shape)
         for axis in range(3):
-            row = lattice.along_axes(weighted[axis] * slopes[axis:], self._gather).mul_(in_view)
+            row = within.at_nodes(torch.mul(slopes[axis], slopes[axis:], out=product[axis:])).mul_(in_view)
             row[0] += self._damping
             curvature[axis, axis:] = curvature[axis:, axis] = row
-        return lattice.along_axes(weighted.mul_(residual), self._gather).mul_(in_view), curvature
+        return within.at_nodes(torch.mul(slopes, residual.mul_(root), out=product)).mul_(in_view), curvature
 
 
-def _slopes(values: Tensor, grid: Grid) -> Tensor:
-    """Per millimetre along each axis; zero across a single slice."""
-    slopes = torch.zeros(3, *values.shape)
+def _find_slopes(values: Tensor, grid: Grid, slopes: Tensor) -> None:
+    """Per millimetre along each axis, as `torch.gradient` gives them. Across a single slice none is set."""
     for axis in np.flatnonzero(np.array(grid.shape) > 1).tolist():
-        slopes[axis] = torch.gradient(values, spacing=float(grid.spacing[axis]), dim=axis)[0]
-    return slopes
+        along, slope = values.movedim(axis, 0), slopes[axis].movedim(axis, 0)
+        torch.sub(along[2:], along[:-2], out=slope[1:-1])
+        slope[0], slope[-1] = 2 * (along[1] - along[0]), 2 * (along[-1] - along[-2])
+        slope *= 0.5 / grid.spacing[axis]
