@@ -35,6 +35,9 @@ class ToyModel:
     def __init__(self):
         self.calls, self.hold = [], None
 
+    def warm_up(self):
+        """It has no networks."""
+
     def segment(self, image, *, organs=ORGANS, boxes=None):
         if self.hold:
             self.hold()

@@ -8,6 +8,7 @@ from pleura.errors import PleuraError
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import Organ
 from pleura.imaging.volume import Grid
+from pleura.segmentation import recognition
 from pleura.segmentation.assembly import assemble
 from pleura.segmentation.crops import Crop
 from pleura.segmentation.delineation import Outline, delineate
@@ -82,3 +83,18 @@ def test_a_box_that_misses_the_outline_lowers_its_confidence():
     outline = Outline(region.slices, np.ones((10, 30, 30), np.float32), 0.9)
     elsewhere = Box(region.lower + 40, region.upper + 40)
     assert [outline.confidence_given(box) for box in (region, elsewhere)] == pytest.approx([0.93, 0.83])
+
+
+@pytest.mark.parametrize("count", [1, 2, 12, 13])
+def test_skimming_reads_fewer_slices_yet_finds_where_an_organ_starts_and_ends(count):
+    def read(slices):
+        seen.extend(slices.tolist())
+        scores = ((slices >= 3) & (slices <= 8))[:, None].expand(-1, 5).float()
+        return scores, slices[:, None, None].expand(-1, 5, 4).float()
+
+    seen = []
+    scores, boxes = recognition._skimmed(read, torch.arange(count))
+    assert len(seen) == min(count, 9)
+    expected_scores, expected_boxes = read(torch.arange(count))
+    assert torch.equal(scores, expected_scores)
+    assert torch.equal(boxes[scores > 0], expected_boxes[scores > 0])

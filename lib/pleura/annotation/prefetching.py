@@ -61,7 +61,7 @@ class Prefetcher:
             while is_busy() and not is_needed() and not stopped.wait(_POLL_SECONDS):
                 pass
 
-        _attempt(self._predictor.segmenter)
+        _attempt(lambda: self._predictor.segmenter().warm_up())
         unscored = self._unscored_for_ever()
         while not stopped.wait(_POLL_SECONDS):
             if self.work_ahead():

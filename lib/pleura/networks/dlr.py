@@ -55,7 +55,7 @@ class Backbone(nn.Module):
 
     def forward(self, slices: Tensor) -> list[Tensor]:
         """C2 to C5."""
-        maps = [functional.max_pool2d(self.bn1(self.conv1(slices)).relu_(), 3, 2, 1)]
+        maps = [functional.max_pool2d(self.bn1(self.conv1(slices)), 3, 2, 1).relu_()]
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
             maps.append(stage(maps[-1]))
         return maps[1:]

@@ -28,6 +28,14 @@ def has_bf16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def prefers_int8() -> bool:
+    """Whether 8-bit integers are the fastest that networks can run in: on x86 processors without bfloat16."""
+    is_x86 = device().type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    # Older versions of torch lack this operator.
+    has_operator = torch.backends.mkldnn.is_available() and hasattr(torch.ops.onednn, "qconv_pointwise")
+    return is_x86 and has_operator and not has_bf16()
+
+
 def fast_precision() -> torch.autocast:
     return torch.autocast(device().type, dtype=torch.bfloat16, enabled=has_bf16())
 

@@ -45,7 +45,7 @@ class Context:
     def _on_side(self, side: int, found: SliceBoxes) -> np.ndarray:
         """Whether each whole slice holds more lung and kidney of this side, 0 for left, than of the other."""
         masses = self.probabilities[np.array([LUNGS, KIDNEYS])].sum(axis=(0, 3, 4))
-        slabs = (self.crop.from_scan(found.box(index)).slices[0] for index in range(len(found.scores)))
+        slabs = (region[0] for region in self._regions(found))
         return np.array([masses[side, slab].sum() > masses[1 - side, slab].sum() for slab in slabs])
 
     def _belief(self, organ: Organ, pair: tuple[Organ, ...], found: SliceBoxes) -> np.ndarray:
@@ -53,11 +53,21 @@ class Context:
 
         A slice through a curved spine can hold both of a pair, so half of the pair's mass is a full share.
         """
-        regions = [self.crop.from_scan(found.box(index)).slices for index in range(len(found.scores))]
-        masses = np.array([[self.probabilities[side][region].sum() for side in pair] for region in regions])
+        regions = self._regions(found)
+        masses = np.array(
+            [[self.probabilities[side.value][region].sum() for side in pair] for region in regions]
+        )
         share = np.minimum(2 * masses[:, pair.index(organ)] / (masses.sum(axis=1) + 1e-12), 1)
-        support = np.array([self.probabilities[organ][region].max(initial=0) for region in regions])
+        support = np.array([self.probabilities[organ.value][region].max(initial=0) for region in regions])
         return share * (found.scores * (1 - CONTEXT_WEIGHT) + support * CONTEXT_WEIGHT)
+
+    def _regions(self, found: SliceBoxes) -> list[tuple[slice, ...]]:
+        """The cells that each slice's box touches."""
+        cells = self.crop.from_scan(found.box(np.arange(len(found.scores))))
+        starts, stops = (
+            ends.clip(0).astype(int).tolist() for ends in (np.floor(cells.lower), np.ceil(cells.upper))
+        )
+        return [tuple(map(slice, *ends)) for ends in zip(starts, stops, strict=True)]
 
     def _box(self, organ: Organ) -> Box | None:
         box = Box.around(largest_part(self.probabilities[organ] > 0.4))

@@ -118,15 +118,20 @@ def largest_part(mask: np.ndarray, keep_from: float = 1.0) -> np.ndarray:
 
 def without_strays(logits: np.ndarray, *, hollow: bool = False) -> np.ndarray:
     """With small separate blobs turned outside and, unless `hollow`, holes such as vessels turned inside."""
-    kept = largest_part(logits > 0, SMALLEST_PART)
+    result = -np.abs(logits)
+    if (box := Box.around(inside := logits > 0)) is None:
+        return result
+    kept = largest_part(inside[box.slices], SMALLEST_PART)
     if not hollow:
         kept = ndimage.label(np.pad(~kept, 1, constant_values=True))[0][1:-1, 1:-1, 1:-1] != 1
-    return np.where(kept, np.abs(logits), -np.abs(logits))
+    np.negative(result[box.slices], out=result[box.slices], where=kept)
+    return result
 
 
 def soft_dice(logits: torch.Tensor) -> float:
     """The Dice of the softened probabilities with the mask that they give."""
+    values = logits.numpy()
     # Far from the organ the probabilities are tiny but many, and say nothing about its outline.
-    probabilities = (logits[logits > -6] / TEMPERATURE).sigmoid()
+    probabilities = torch.from_numpy(values[values > -6] / TEMPERATURE).sigmoid()
     inside = probabilities > 0.5
     return float(2 * probabilities[inside].sum() / (probabilities.sum() + inside.sum()))

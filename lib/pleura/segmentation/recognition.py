@@ -1,7 +1,8 @@
 """Recognition: DL-R's box in each sagittal slice, merged into one 3D box an organ."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from scipy import ndimage
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.volume import Volume
-from pleura.networks.dlr import DLR, PIXEL_MM
+from pleura.networks.dlr import CLASSES, DLR, PIXEL_MM
 from pleura.networks.runtime import channels_last, fast_precision
 from pleura.segmentation.resampling import resample
 
@@ -18,10 +19,15 @@ from pleura.segmentation.resampling import resample
 ORGANS_OF_CLASS = ((Organ.SKIN,), LUNGS, KIDNEYS, (Organ.LIVER,), (Organ.SPLEEN,))
 # Thinner slices than this are merged before DL-R reads them.
 THINNEST_SLICE_MM = 6.0
-PIXELS_PER_BATCH = 400_000
+PIXELS_PER_BATCH = 150_000
+# A slice is not read if no class's score differs by more than this between the slices on either side of it.
+ALIKE_SCORES = 0.4
 AIR_MARGIN_MM = 20.0
 SEEN_ABOVE = 0.7
 LEAST_EVIDENCE = 0.3
+
+# Scores (slices, classes) and boxes (slices, classes, 4).
+_Found = tuple[torch.Tensor, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,10 @@ class SliceBoxes:
     boxes: np.ndarray
     thickness: float
 
-    def box(self, index: int) -> Box:
-        lower, upper = self.boxes[index].reshape(2, 2)
-        return Box(np.r_[index * self.thickness, lower], np.r_[(index + 1) * self.thickness, upper])
+    def box(self, index: int | np.ndarray) -> Box:
+        """That of one slice; for several, a box whose corners have a row for each."""
+        start, sides = np.asarray(index)[..., None] * self.thickness, self.boxes[index]
+        return Box(np.hstack([start, sides[..., :2]]), np.hstack([start + self.thickness, sides[..., 2:]]))
 
 
 def windowed(slices: torch.Tensor, windows: Sequence[float]) -> torch.Tensor:
@@ -51,19 +58,39 @@ def detect(network: DLR, windows: Sequence[float], scan: Volume) -> list[SliceBo
     pixel_mm = [max(grid.spacing[0], THINNEST_SLICE_MM), PIXEL_MM, PIXEL_MM]
     shape = np.maximum(np.rint(grid.spacing * grid.shape / pixel_mm), 1).astype(int)
     step = grid.shape / shape
-    found = []
     stack = resample(scan.array, Box.whole(grid.shape), shape.tolist())
     rows = _rows_with_tissue(stack, windows[0])
-    for slices in stack[:, rows].split(max(1, PIXELS_PER_BATCH // stack[0].numel())):
-        with fast_precision():
-            logits, boxes, _ = network(channels_last(windowed(slices, windows)))
-        found.append(_best_boxes(logits.sigmoid(), boxes))
-    scores, boxes = (torch.cat(part).cpu() for part in zip(*found, strict=True))
+    scores, boxes = _skimmed(partial(_read, network, windows), stack[:, rows])
     boxes[..., ::2] += rows.start
     return [
         SliceBoxes(scores[:, index].numpy(), boxes[:, index].numpy() * np.tile(step[1:], 2), step[0])
         for index in range(len(ORGANS_OF_CLASS))
     ]
+
+
+def _read(network: DLR, windows: Sequence[float], stack: torch.Tensor) -> _Found:
+    found = []
+    for slices in stack.split(max(1, PIXELS_PER_BATCH // stack[0].numel())):
+        with fast_precision():
+            logits, boxes, _ = network(channels_last(windowed(slices, windows)))
+        found.append(_best_boxes(logits.sigmoid(), boxes))
+    scores, boxes = (torch.cat(part).cpu() for part in zip(*found, strict=True))
+    return scores, boxes
+
+
+def _skimmed(read: Callable[[torch.Tensor], _Found], stack: torch.Tensor) -> _Found:
+    """Reads every second slice, then those where an organ starts or ends, and interpolates the rest."""
+    between = torch.arange(len(stack))[1:-1:2]
+    first = torch.ones(len(stack), dtype=torch.bool).index_fill_(0, between, False)
+    scores, boxes = torch.empty(len(stack), len(CLASSES)), torch.empty(len(stack), len(CLASSES), 4)
+    scores[first], boxes[first] = read(stack[first])
+    before, after = scores[between - 1], scores[between + 1]
+    scores[between] = (before + after) / 2
+    share = after / (before + after).clamp(min=1e-20)
+    boxes[between] = boxes[between - 1].lerp(boxes[between + 1], share[..., None])
+    if len(unlike := between[(before - after).abs().amax(dim=1) > ALIKE_SCORES]):
+        scores[unlike], boxes[unlike] = read(stack[unlike])
+    return scores, boxes
 
 
 def _rows_with_tissue(stack: torch.Tensor, least: float) -> slice:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,10 @@ from pleura.imaging.boxes import Box
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.imaging.structures import HEMIDIAPHRAGMS, Structure
 from pleura.imaging.volume import Grid, Volume
+from pleura.networks.abcnet import ABCNet
+from pleura.networks.dlr import DLR
+from pleura.networks.edge_net import EdgeNet
+from pleura.networks.streamlining import streamlined
 from pleura.segmentation.assembly import assemble
 from pleura.segmentation.confidence import expected_dice, signs_of_error
 from pleura.segmentation.context import Context
@@ -58,7 +62,10 @@ class _Recognition:
 
 
 class Segmenter:
-    """A model at work. It holds no state between calls, so threads may share it."""
+    """A model at work. Threads may share it.
+
+    It runs streamlined copies of the networks, made at first use, so it does not follow further training.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -67,6 +74,22 @@ class Segmenter:
     def load(cls, folder: Path | None = None) -> Segmenter:
         """The model in `folder`, or the shipped one."""
         return cls(Model.load(folder or shipped_model("dmri")))
+
+    @cached_property
+    def _dlr(self) -> DLR:
+        return streamlined(self.model.dlr)
+
+    @cached_property
+    def _abcnet(self) -> ABCNet:
+        return streamlined(self.model.abcnet)
+
+    @cached_property
+    def _edge_net(self) -> EdgeNet | None:
+        return streamlined(self.model.edges.network) if self.model.edges else None
+
+    def warm_up(self) -> None:
+        """Streamline the networks now, so that the first call need not."""
+        _ = self._dlr, self._abcnet, self._edge_net
 
     @property
     def proposable(self) -> frozenset[Structure]:
@@ -148,9 +171,9 @@ class Segmenter:
         return self._delineate(scan, boxes, guides or {}, None)
 
     def _recognise(self, scan: Volume) -> _Recognition:
-        by_class = detect(self.model.dlr, self.model.windows, scan)
+        by_class = detect(self._dlr, self.model.windows, scan)
         trunk = merge(by_class[0]) or Box.whole(scan.grid.shape)
-        context = Context.of(self.model.abcnet, scan, trunk.clipped(scan.grid.shape))
+        context = Context.of(self._abcnet, scan, trunk.clipped(scan.grid.shape))
         boxes = {Organ.SKIN: trunk}
         for organs, found in zip(ORGANS_OF_CLASS[1:], by_class[1:], strict=True):
             for organ in organs:
@@ -175,7 +198,7 @@ class Segmenter:
             if box.size.all() and (outline := delineate(look, box, scan.grid, recentre=guide is None)):
                 (drafts if guide is None else guided)[organ] = outline
         # The edge network knows nothing of guides, and would undo what they ask for.
-        return guided | (with_edges(self.model.edges.network, scan, drafts) if self.model.edges else drafts)
+        return guided | (with_edges(self._edge_net, scan, drafts) if drafts and self._edge_net else drafts)
 
     def _look(
         self, scan: Volume, organ: Organ, guide: np.ndarray | None, context: Context | None, box: Box
@@ -186,7 +209,7 @@ class Segmenter:
         if context and organ is Organ.SKIN and box.overlap(context.trunk) > 0.999:
             return crop, context.skin_logits
         channel = None if guide is None else guidance(crop.of(guide))
-        return crop, run_abcnet(self.model.abcnet, crop.intensities(scan), organ, channel)[0]
+        return crop, run_abcnet(self._abcnet, crop.intensities(scan), organ, channel)[0]
 
     def _confidence(self, scan: Volume, organ: Organ, outline: Outline, boxes: Mapping[Organ, Box]) -> float:
         if self.model.edges and outline.draft:

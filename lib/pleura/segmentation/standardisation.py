@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from pleura.errors import PleuraError
 
@@ -34,12 +36,11 @@ def learn_standard_median(arrays: Iterable[np.ndarray]) -> float:
 
 def standardise(array: np.ndarray, standard_median: float) -> np.ndarray:
     low, median, high = landmarks(array)
-    values = np.nan_to_num(array.astype(np.float32), copy=False, nan=low, posinf=high, neginf=low)
-    values -= median
-    values *= np.where(
-        values < 0,
-        np.float32((standard_median - SCALE[0]) / (median - low)),
-        np.float32((SCALE[1] - standard_median) / (high - median)),
+    values = torch.from_numpy(array.astype(np.float32)).nan_to_num_(low, high, low).sub_(median)
+    below, above = (
+        (standard_median - SCALE[0]) / (median - low),
+        (SCALE[1] - standard_median) / (high - median),
     )
-    values += standard_median
-    return values.clip(*SCALE, out=values)
+    return (
+        functional.leaky_relu_(values, below / above).mul_(above).add_(standard_median).clamp_(*SCALE).numpy()
+    )
