@@ -8,6 +8,7 @@ import numpy as np
 
 from live_server import wait_until
 from pleura.annotation import cycle_jobs, predictions
+from pleura.annotation.model_threads import MOST_AT_ONCE
 from pleura.annotation.submissions import SentLabel
 from pleura.imaging.formats import write_phases
 from pleura.imaging.volume import Volume
@@ -37,7 +38,7 @@ def test_clicks_wait_their_turn_unread_and_block_nothing_else(server, client):
                 lambda: server.service.requests._waiting == 10 and len(read) >= MOST_IN_HAND and running[1:]
             )
             assert client.get("/info/").is_success
-            assert (len(running), len(read)) == (predictions.MOST_AT_ONCE, MOST_IN_HAND)
+            assert (len(running), len(read)) == (MOST_AT_ONCE, MOST_IN_HAND)
         finally:
             release.set()
         assert all(reply.result().is_success for reply in replies)

@@ -5,8 +5,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pleura.annotation.model_threads import MOST_AT_ONCE
 from pleura.annotation.packing import PackedLabel, PackedPrediction
-from pleura.annotation.predictions import MOST_AT_ONCE, Predictor
+from pleura.annotation.predictions import Predictor
 from pleura.errors import BusyError, describe_failure
 from pleura.imaging.structures import Structure
 from pleura.studies.folder import NotFoundError

@@ -7,13 +7,14 @@ labels. So a new label or model version invalidates what was derived from the ol
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
 from pleura.annotation.catalogue import Catalogue
+from pleura.annotation.model_threads import Computed, ModelThreads
 from pleura.annotation.motions import Motions
 from pleura.annotation.packing import PackedPrediction
 from pleura.annotation.scores import PhaseScore, PhaseScores
@@ -37,12 +38,8 @@ from pleura.training.model_names import model_name
 from pleura.training.versions import ModelVersions
 
 DEFAULT_METHOD = "carry"
-# More at once would only share the same cores, and each needs memory.
-MOST_AT_ONCE = 2
 
 _PREDICTIONS_KEPT_BYTES = 40_000_000
-
-Computed = TypeVar("Computed")
 
 
 class Predictor:
@@ -58,12 +55,11 @@ class Predictor:
         self.motions = Motions(catalogue.image)
         self._lock = threading.Lock()
         self._computing = KeyedLocks()
-        # The same few threads every time, because each thread keeps the memory that it once needed.
-        self._threads = ThreadPoolExecutor(MOST_AT_ONCE, "model")
+        self._threads = ModelThreads()
 
     def compute(self, work: Callable[[], Computed]) -> Computed:
         """Run something heavy once it is its turn."""
-        return self._threads.submit(work).result()
+        return self._threads.compute(work)
 
     def segmenter(self) -> Segmenter:
         """A new version takes over at the next call."""
@@ -144,19 +140,20 @@ class Predictor:
         for phase in (*phases, *(subject.phases[index] for index in seeds)):
             check_extent(phase.grid)
         wanted = [subject.phases.index(phase) for phase in phases]
-        results = propagate(
+        # Boxes pass from phase to phase, so they cannot be shared out.
+        lanes = min(self._threads.lanes if method == DEFAULT_METHOD else 1, len(wanted))
+        for_share = partial(
+            propagate,
             self.segmenter(),
             self.motions.cycle(subject),
             seeds,
             method=method,
-            wanted=wanted,
             should_stop=should_stop,
             structures=self._studies.structures,
         )
-        for _ in wanted:
-            if (result := self.compute(lambda: next(results, None))) is None:
-                return
-            yield subject.phases[result[0]], result[1]
+        shares = (wanted[lane::lanes] for lane in range(lanes))
+        for index, prediction in self._threads.side_by_side({for_share(wanted=s): len(s) for s in shares}):
+            yield subject.phases[index], prediction
 
     def seeds(self, subject: Subject) -> dict[int, Label]:
         return read_seeds(find_seeds(self._studies, subject, skip_withheld=True))
