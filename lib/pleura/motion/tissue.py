@@ -135,4 +135,7 @@ def with_volume(surface: Surface, volume_ml: float) -> Surface:
     near = depth[np.abs(depth) <= reach]
     wanted = count - np.count_nonzero(depth > reach)
     level = np.quantile(near, np.clip(1 - wanted / near.size, 0, 1)) if near.size else 0
-    return replace(surface, depth=depth - np.float32(level))
+    depth = depth - np.float32(level)
+    # A flat face can lie at the level as a whole, and then only a part of it is wanted.
+    depth.flat[np.flatnonzero(depth == 0)[: max(count - np.count_nonzero(depth > 0), 0)]] = 1e-6
+    return replace(surface, depth=depth)
