@@ -18,7 +18,7 @@ from pleura.segmentation.segmenter import Segmenter
 def main(scratch: Path) -> None:
     segmenter = Segmenter.load()
     for size in SIZES:
-        folder, shape = subject(scratch, size), size.partition(",")[0]
+        folder, shape = subject(size), size.partition(",")[0]
         phases = read_phases(folder / "in" / "child.nii.gz", first=2)
         label = read_label(folder / "0.nii.gz", phases[0].grid)
         click = np.zeros(label.grid.shape, bool)

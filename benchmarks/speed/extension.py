@@ -21,8 +21,8 @@ from PleuraLib.segments import BINARY_LABELMAP
 from PleuraLib.sequences import Sequences
 from PleuraLib.server import Server
 from PleuraLib.structures import ONLY_ORGANS
+from references.desktop_slicer import desktop_slicer
 
-from desktop_slicer import desktop_slicer
 from pleura.imaging.formats import nifti_gz_bytes
 from pleura.imaging.label_files import write_label
 from pleura.imaging.organs import Organ

@@ -1,41 +1,40 @@
-"""What the speed-ups cost in accuracy, and what a processor without bfloat16 gets."""
+"""What the speed-ups cost in accuracy: int8 or bfloat16, folded batch norm, and DL-R's skimming."""
 
-import os
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
-from inputs import PAPER, subject
+from options import TRIAL
 from retraining_cases import organ_dice, real_studies
-from timing import call
 
-from pleura.imaging.formats import read_phases
 from pleura.networks import runtime
-from pleura.segmentation.segmenter import Segmenter
+from pleura.segmentation import recognition, segmenter
+
+PLAIN = [
+    (runtime, "has_bf16", lambda: False),
+    (segmenter, "streamlined", lambda network: network),
+    (recognition, "ALIKE_SCORES", -1),
+]
+ORGANS = ("left lung", "right lung", "left kidney", "right kidney", "liver", "spleen")
 
 
-def without_bfloat16(scratch: Path) -> None:
-    """With oneDNN held to AVX2, as on an older processor."""
-    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
-    [image] = read_phases(subject(scratch, PAPER) / "in" / "child.nii.gz", first=1)
-    plain = dict.fromkeys(("channels_last", "channels_last_3d"), torch.contiguous_format)
-    with mock.patch.object(runtime, "has_bf16", lambda: False):
-        call("`segment` on AVX2", "320x320x35", partial(Segmenter.load().segment, image), 3)
-        with mock.patch.multiple(torch, **plain):
-            call(
-                "the same in torch's plain layout", "320x320x35", partial(Segmenter.load().segment, image), 3
-            )
+def mean_dice() -> np.ndarray:
+    model = segmenter.Segmenter.load()
+    found = [
+        organ_dice(lambda image: model.segment(image).label, one, one.subjects[: 1 if TRIAL else None])
+        for one in map(real_studies, ("lungs", "chaos"))
+    ]
+    return np.concatenate(found)
 
 
 def accuracy(scratch: Path) -> None:
-    segmenter, scores = Segmenter.load(), []
-    for fast in (True, False):
-        with mock.patch.object(runtime, "has_bf16", lambda fast=fast: fast):
-            found = [
-                organ_dice(lambda image: segmenter.segment(image).label, studies, studies.subjects)
-                for studies in map(real_studies, ("lungs", "chaos"))
-            ]
-        scores.append(np.concatenate(found))
-    print(f"\nbfloat16 costs an organ at most {(scores[1] - scores[0]).max():.4f} of its mean Dice.")
+    fast = mean_dice()
+    with ExitStack() as patches:
+        for patch in PLAIN:
+            patches.enter_context(mock.patch.object(*patch))
+        plain = mean_dice()
+    print("\n| organ | Dice in plain float32 | with the speed-ups |\n|---|---|---|")
+    for row in zip(ORGANS, plain, fast, strict=True):
+        print("| {} | {:.4f} | {:.4f} |".format(*row))
+    print(f"\nThe speed-ups cost an organ at most {(plain - fast).max():.4f} of its mean Dice.")

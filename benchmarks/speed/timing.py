@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-PLEURA = Path(sys.executable).with_name("pleura")
+from options import PLEURA
+
 # A small process in between, since a child's peak memory starts from its parent's.
 _MEASURE = """
 import resource, subprocess, sys, time
@@ -49,7 +50,7 @@ def call(name: str, given: str, work: Callable[[], object], repeats: int = 1) ->
 
 def command(name: str, given: str, folder: Path, arguments: str = "") -> None:
     """`pleura` with the words of `name` and `arguments`. The memory is that of its largest process."""
-    words = [sys.executable, "-c", _MEASURE, PLEURA, *name.split(), *arguments.split()]
+    words = [sys.executable, "-c", _MEASURE, *PLEURA, *name.split(), *arguments.split()]
     result = subprocess.run(words, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]
     row(f"`{name}`", given, *json.loads(result.stdout))

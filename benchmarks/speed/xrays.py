@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from routes import serving
+from options import TRIAL
+from serving import serving
 from timing import call, command
 
 from pleura.cxr.classifier import Classifier
@@ -16,7 +17,7 @@ from pleura.cxr.network import BACKBONE, as_colour
 from pleura.cxr.preprocessing import read_film, with_gamma
 from pleura.networks.runtime import device
 
-FILMS, COHORT = 48, 20_000
+FILMS, COHORT = (2, 20) if TRIAL else (16, 20_000)
 
 
 def data() -> Path:
@@ -50,6 +51,7 @@ def main(scratch: Path) -> None:
     command("cxr classify", "1 film", scratch, "few/0.jpg -o alerts.csv")
     command("cxr explain", "1 film, both maps", scratch, "few/0.jpg -o maps")
     command("cxr evaluate", "99 films", data() / "cohen", f"labels.csv -o {scratch / 'scores'}")
+    command("cxr recalibrate", "99 films", data() / "cohen", f"labels.csv -o {scratch / 'recalibrated'}")
     command("cxr label-reports", "2,246 reports", data(), f"openi_reports.csv -o {scratch / 'labels.csv'}")
     with serving(copies(scratch / "many", COHORT), "cxr") as server:
         client = server.client
@@ -68,8 +70,9 @@ def main(scratch: Path) -> None:
 
 
 def cohort(scratch: Path) -> None:
-    for name, count in (("some", COHORT // 10), ("many", COHORT)):
+    for count in (max(COHORT // 200, 1), COHORT // 20):
         command(
-            "cxr classify", f"{count:,} films", scratch, f"{copies(scratch / name, count).name} -o alerts.csv"
+            "cxr classify", f"{count:,} films", scratch, f"{copies(scratch / 'some', count)} -o alerts.csv"
         )
-    command("cxr classify --scheduler local", f"{COHORT // 10:,} films", scratch, "some -o spread.csv")
+    few = copies(scratch / "few", count := max(COHORT // 200, 1))
+    command("cxr classify --scheduler local", f"{count:,} films", scratch, f"{few} -o spread.csv")

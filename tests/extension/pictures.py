@@ -1,4 +1,6 @@
-"""Draws the pictures of docs/annotating.md: PYTHONPATH=tests python tests/extension/pictures.py
+"""Draws the pictures of docs/annotating.md.
+
+    PYTHONPATH=tests:benchmarks/references python tests/extension/pictures.py
 
 The panels are the real ones, on PySide. The slices beside them are drawn here, from the same scene.
 """

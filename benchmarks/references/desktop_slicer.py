@@ -22,7 +22,7 @@ os.environ["QT_QPA_PLATFORM"] = "offscreen"
 import shiboken6
 from PySide6 import QtCore, QtGui, QtTest, QtWidgets
 
-MODULES = Path(__file__).parents[1] / "apps" / "slicer" / "Pleura"
+MODULES = Path(__file__).parents[2] / "apps" / "slicer" / "Pleura"
 sys.path.append(str(MODULES))
 APPLICATION = QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
 qt = ModuleType("qt")
