@@ -340,6 +340,9 @@ def _write_nrrd(array: np.ndarray, grid: Grid, path: Path, notes: Mapping[str, s
     if array.ndim == 4:
         # Every Slicer 5 reads sequences and layers from the first axis; only the newest from the last.
         array = np.moveaxis(array, 3, 0)
+        if array.itemsize == 1:
+            # A label's layers are interleaved here, several times faster than pynrrd would do it.
+            array = np.stack(list(array), out=np.empty(array.shape, array.dtype, order="F"))
         directions, kinds = [np.full(3, np.nan), *directions], ["list", *kinds]
     fields = {
         "space": "left-posterior-superior",

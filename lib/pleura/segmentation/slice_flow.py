@@ -9,6 +9,8 @@ LIMIT_MM = 12.0
 SMOOTHNESS = 40.0
 # OpenCV's flow needs pictures of some size.
 LEAST_SIDE = 32
+# On larger pictures the flow is found at half the resolution, to save time.
+MOST_FINE_PIXELS = 25_000
 
 
 def follow_outlines(
@@ -23,7 +25,7 @@ def follow_outlines(
     padding = ((0, 0), (0, max(0, LEAST_SIDE - rows)), (0, max(0, LEAST_SIDE - columns)))
     pictures = np.pad((85 * (brightness + 1)).clip(0, 255).astype(np.uint8), padding, "edge").copy()
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    flow.setFinestScale(0)
+    flow.setFinestScale(int(rows * columns > MOST_FINE_PIXELS))
     flow.setPatchStride(4)
     flow.setGradientDescentIterations(10)
     flow.setVariationalRefinementAlpha(SMOOTHNESS)

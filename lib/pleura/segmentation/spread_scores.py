@@ -31,7 +31,7 @@ WITHOUT_MODEL = {
 FADING_MM = 30.0
 # Only voxels this close to some outline of the structure are judged by their looks.
 BAND_MM = 8.0
-MOST_JUDGED = 100_000
+MOST_JUDGED = 50_000
 SMALL_PIXEL_MM = 1.6
 DRAWN_SAMPLES, GUESSED_SAMPLES = 450, 100
 DRAWN_NOISE = 0.37
