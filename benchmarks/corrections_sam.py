@@ -51,7 +51,10 @@ def axial(array: np.ndarray) -> np.ndarray:
 
 class Sam:
     def __init__(self, cache: Path) -> None:
-        self._model, self._processor = Sam2Model.from_pretrained(PEER), Sam2Processor.from_pretrained(PEER)
+        self._model, self._processor = (
+            Sam2Model.from_pretrained(PEER, use_kernels=False),
+            Sam2Processor.from_pretrained(PEER),
+        )
         self._cache = cache
         self.encoding_seconds: list[float] = []
 
@@ -68,8 +71,8 @@ class Sam:
             )
             prompts["input_labels"] = torch.tensor(inside[clicks]).int()[None, None]
         if mask.any():
-            box = Box.around(mask | clicks & inside)
-            corners = torch.tensor(np.array([box.lower, box.upper]) * scale)
+            box = Box.around((mask | clicks & inside)[None])
+            corners = torch.tensor(np.array([box.lower[1:], box.upper[1:]]) * scale)
             prompts["input_boxes"] = corners.flip(1).float().reshape(1, 1, 4)
             if with_logits:
                 share = cv2.resize(mask.astype(np.float32), (MASK_SIDE, MASK_SIDE))
