@@ -63,15 +63,16 @@ def _apex_shift(first: Label, second: Label, lung: Organ) -> np.ndarray:
 def _apex(label: Label, lung: Organ) -> np.ndarray | None:
     """The centre of the lung's top, in RAS; None if it is out of view."""
     mask = label.mask(lung)
-    top = np.flatnonzero(mask.any(axis=(0, 1)))[-1]
-    if top == mask.shape[2] - 1:
+    box = Box.around(mask)
+    if box is None or box.upper[2] == mask.shape[2]:
         return None
+    mask = mask[box.slices[:2]]
     # Weighted by height within the cap, from a level that a few stray voxels do not move.
     areas = np.count_nonzero(mask, axis=(0, 1))[::-1].cumsum()
     level = mask.shape[2] - np.interp(0.01 * areas[-1], areas, np.arange(1, len(areas) + 1))
     depth = _APEX_MM / label.grid.spacing[2]
     start = max(int(level - depth), 0)
-    voxels = np.argwhere(mask[..., start:]) + np.array([0, 0, start])
+    voxels = np.argwhere(mask[..., start:]) + np.array([*box.lower[:2], start])
     weights = (voxels[:, 2] + 0.5 - level + depth).clip(1e-6, depth)
     return label.grid.to_world([*np.average(voxels[:, :2], axis=0, weights=weights), level])
 

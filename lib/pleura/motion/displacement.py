@@ -49,26 +49,41 @@ class Displacement:
 
     def reach(self, box: Box, source: Grid) -> Box | None:
         """A box on this grid around every voxel that points into a box on `source`; None if there is none."""
-        edges = (
-            lattice.transformed(self.destinations, np.linalg.inv(source.affine)).movedim(0, -1).numpy() + 0.5
-        )
+        indices = self._destinations_in(np.linalg.inv(source.affine), Box.whole(self.nodes.shape)).numpy()
         # Wide enough that a small box cannot fall between nodes.
         wide = box.enlarged(np.minimum(self.nodes.spacing, self.nodes.spacing.min() * 2) / source.spacing)
-        hit = Box.around(((edges >= wide.lower) & (edges <= wide.upper)).all(axis=-1))
+        lower, upper = (np.float32(corner - 0.5).reshape(3, 1, 1, 1) for corner in (wide.lower, wide.upper))
+        hit = Box.around(((indices >= lower) & (indices <= upper)).all(axis=0))
         if hit is None:
             return None
         return Box.from_world(hit.enlarged(0.5).to_world(self.nodes), self.grid).clipped(self.grid.shape)
 
     def unit_points(self, region: tuple[slice, ...], other: Grid) -> Tensor:
         """Where the voxels of a region of this grid point to, ready for sampling an array on `other`."""
-        return self.at_voxels(lattice.transformed(self.destinations, lattice.world_to_unit(other)), region)
+        nodes = self.nodes_around(Box(*np.array([(part.start, part.stop) for part in region], float).T))
+        matrices = [
+            matrix[:, part] for matrix, part in zip(self._to_voxels(region), nodes.slices, strict=True)
+        ]
+        return lattice.along_axes(self._destinations_in(lattice.world_to_unit(other), nodes), matrices)
 
     def at_voxels(self, values: Tensor, region: tuple[slice, ...]) -> Tensor:
         """Values at the nodes, interpolated over a region of this grid."""
+        return lattice.along_axes(values, self._to_voxels(region))
+
+    def nodes_around(self, box: Box) -> Box:
+        """The nodes that the voxels in a box of this grid lie between."""
+        ends = (np.array([box.lower, box.upper - 1]) * self.grid.spacing) / self.nodes.spacing
+        return Box(np.floor(ends[0] - 1e-3), np.ceil(ends[1] + 1e-3) + 1).clipped(self.nodes.shape)
+
+    def _to_voxels(self, region: tuple[slice, ...]) -> list[Tensor]:
         axes = zip(self.nodes.shape, self.grid.shape, region, strict=True)
-        return lattice.along_axes(
-            values, [lattice.interpolation(few, many)[part] for few, many, part in axes]
-        )
+        return [lattice.interpolation(few, many)[part] for few, many, part in axes]
+
+    def _destinations_in(self, from_world: np.ndarray, nodes: Box) -> Tensor:
+        """Those of a box of nodes, in the coordinates that an affine gives."""
+        part = lattice.window(self.nodes, nodes.lower, nodes.size)
+        moves = lattice.transformed(self.vectors[(slice(None), *nodes.slices)], from_world[:3, :3])
+        return moves.add_(lattice.placed_points(part.shape, from_world @ part.affine))
 
 
 def write_field(displacement: Displacement, grid: Grid, path: Path) -> None:

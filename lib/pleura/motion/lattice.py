@@ -72,9 +72,14 @@ def smoothed(values: Tensor, sigmas: np.ndarray, shape: Sequence[int] | None = N
 
 def world_points(grid: Grid) -> Tensor:
     """RAS millimetres of every voxel, of shape (3, *grid.shape)."""
-    affine = torch.tensor(grid.affine[:3], dtype=torch.float32).T[..., None, None, None]
-    first, second, third = (torch.arange(float(size)) for size in grid.shape)
-    return (affine[3] + affine[0] * first[:, None, None] + affine[1] * second[:, None]) + affine[2] * third
+    return placed_points(grid.shape, grid.affine)
+
+
+def placed_points(shape: Sequence[int], affine: np.ndarray) -> Tensor:
+    """Where an affine takes every index of an array, of shape (3, *shape)."""
+    steps = torch.tensor(affine[:3], dtype=torch.float32).T[..., None, None, None]
+    first, second, third = (torch.arange(float(size)) for size in shape)
+    return (steps[3] + steps[0] * first[:, None, None] + steps[1] * second[:, None]) + steps[2] * third
 
 
 def transformed(points: Tensor, affine: np.ndarray) -> Tensor:

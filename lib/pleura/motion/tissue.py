@@ -19,6 +19,8 @@ BENDING_MM = 8.0
 # The rest stays with the registration, which sees the outline itself.
 SOLID_SHARE = 0.5
 FEWEST_NODES = 30
+# In sigmas: further from an organ, its smoothed motion is not worked out.
+SMOOTHING_REACH = 3
 # A lung's motion across thick slices is smoothed over this length.
 WIDENING_MM = 6.0
 LUNG_SMOOTHING_MM = 0.7
@@ -40,17 +42,22 @@ def held_solid(carried: Surface, origin: Surface, motion: Displacement) -> Surfa
 
 def _own_motion(motion: Displacement, organ: Surface, bending_mm: float) -> torch.Tensor | None:
     """The vectors inside an organ, smoothed and continued beyond it; None if it holds too few nodes."""
-    points = lattice.world_points(motion.nodes)
+    near = motion.nodes_around(organ.box.enlarged(SMOOTHING_REACH * bending_mm / organ.grid.spacing))
+    part, everywhere = (slice(None), *near.slices), lattice.world_points(motion.nodes)
+    points, vectors = everywhere[part], motion.vectors[part]
     inside = _depth_at(organ, points) > 1
     if inside.sum() < FEWEST_NODES:
         return None
-    points -= points[:, inside].mean(dim=1).view(3, 1, 1, 1)
-    terms = torch.cat([points, torch.ones_like(points[:1])])
+    places = points[:, inside]
+    centre = places.mean(dim=1, keepdim=True)
+    terms = torch.cat([places - centre, torch.ones_like(places[:1])])
     # By singular values, since a single slice leaves one axis undetermined.
-    fit = torch.linalg.pinv(terms[:, inside].T, rtol=1e-4) @ motion.vectors[:, inside].T
-    affine, reach = torch.tensordot(fit.T, terms, dims=1), bending_mm / motion.nodes.spacing
-    bending = lattice.smoothed((motion.vectors - affine) * inside, reach)
-    return affine + bending / (lattice.smoothed(inside.float(), reach) + 0.01)
+    fit = (torch.linalg.pinv(terms.T, rtol=1e-4) @ vectors[:, inside].T).T
+    fit[:, 3:] -= fit[:, :3] @ centre
+    own, reach = lattice.transformed(everywhere, fit.numpy()), bending_mm / motion.nodes.spacing
+    bending = lattice.smoothed((vectors - own[part]) * inside, reach)
+    own[part] += bending / (lattice.smoothed(inside.float(), reach) + 0.01)
+    return own
 
 
 def with_widening(motion: Displacement, lung: Surface, axis: int) -> Displacement:
