@@ -12,6 +12,8 @@ from pleura.segmentation.resampling import in_view, resample
 from pleura.segmentation.standardisation import SCALE
 
 CROP_SHAPE = (48, 64, 64)
+# A carried mask brings its own detail, and is revised as well from 3/8 of the cells.
+CARRIED_CROP_SHAPE = (32, 48, 48)
 MARGIN_FRACTION = 0.1
 MARGIN_MM = 8.0
 SMALLEST_CROP_MM = 70.0
@@ -29,9 +31,10 @@ class Crop:
     shape: tuple[int, ...] = CROP_SHAPE
 
     @classmethod
-    def around(cls, tight: Box, grid: Grid) -> "Crop":
+    def around(cls, tight: Box, grid: Grid, shape: tuple[int, ...] = CROP_SHAPE) -> "Crop":
         margin = MARGIN_FRACTION * tight.size + MARGIN_MM / grid.spacing
-        return cls(tight.enlarged(np.maximum(margin, (SMALLEST_CROP_MM / grid.spacing - tight.size) / 2)))
+        margin = np.maximum(margin, (SMALLEST_CROP_MM / grid.spacing - tight.size) / 2)
+        return cls(tight.enlarged(margin), shape)
 
     @property
     def step(self) -> np.ndarray:

@@ -23,7 +23,7 @@ from pleura.networks.streamlining import streamlined
 from pleura.segmentation.assembly import assemble
 from pleura.segmentation.confidence import expected_dice, signs_of_error
 from pleura.segmentation.context import Context
-from pleura.segmentation.crops import Crop, guidance
+from pleura.segmentation.crops import CARRIED_CROP_SHAPE, CROP_SHAPE, Crop, guidance
 from pleura.segmentation.delineation import Outline, delineate, run_abcnet
 from pleura.segmentation.edges import with_edges
 from pleura.segmentation.hemidiaphragms import DRAFTED_FROM, with_hemidiaphragms
@@ -205,7 +205,7 @@ class Segmenter:
     ) -> tuple[Crop, torch.Tensor]:
         if guide is None and organ in self.model.patch_networks:
             return look_in_patches(self.model.patch_networks[organ], scan, organ, box)
-        crop = Crop.around(box, scan.grid)
+        crop = Crop.around(box, scan.grid, CROP_SHAPE if guide is None else CARRIED_CROP_SHAPE)
         if context and organ is Organ.SKIN and box.overlap(context.trunk) > 0.999:
             return crop, context.skin_logits
         channel = None if guide is None else guidance(crop.of(guide))
