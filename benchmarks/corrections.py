@@ -38,7 +38,7 @@ from pleura.training.clicks import deepest_error
 HALVES = ("development", "held-back")
 CLICKS = 5
 GOAL = 0.97
-REPAINTED_SCANS = 3
+REPAINTED_SCANS = 1
 OWN = OwnStructure("drawn")
 
 
