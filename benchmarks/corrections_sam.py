@@ -42,6 +42,7 @@ PEER = "facebook/sam2.1-hiera-tiny"
 SIDE, MASK_SIDE = 1024, 256
 # SAM takes a mask as logits.
 MASK_LOGIT = 10.0
+BOXED = ("the box", "the box and the mask")
 
 
 def axial(array: np.ndarray) -> np.ndarray:
@@ -60,9 +61,9 @@ class Sam:
 
     @torch.inference_mode()
     def outline(
-        self, case: TracedOrgan, index: int, mask: np.ndarray, clicks: np.ndarray, *, with_logits: bool
+        self, case: TracedOrgan, index: int, mask: np.ndarray, clicks: np.ndarray, *, given: str
     ) -> np.ndarray:
-        """One slice from its `clicks`, if any, and the box around its `mask` and inside clicks."""
+        """One slice from its `clicks`, if any. `given` names what SAM gets of its `mask`."""
         inside, scale = axial(case.truth)[index], SIDE / np.array(mask.shape)
         prompts = {}
         if clicks.any():
@@ -70,13 +71,13 @@ class Sam:
                 torch.tensor((np.argwhere(clicks) + 0.5) * scale).flip(1).float()[None, None]
             )
             prompts["input_labels"] = torch.tensor(inside[clicks]).int()[None, None]
-        if mask.any():
+        if mask.any() and "box" in given:
             box = Box.around((mask | clicks & inside)[None])
             corners = torch.tensor(np.array([box.lower[1:], box.upper[1:]]) * scale)
             prompts["input_boxes"] = corners.flip(1).float().reshape(1, 1, 4)
-            if with_logits:
-                share = cv2.resize(mask.astype(np.float32), (MASK_SIDE, MASK_SIDE))
-                prompts["input_masks"] = torch.from_numpy(MASK_LOGIT * (2 * share - 1))[None, None]
+        if mask.any() and "mask" in given:
+            share = cv2.resize(mask.astype(np.float32), (MASK_SIDE, MASK_SIDE))
+            prompts["input_masks"] = torch.from_numpy(MASK_LOGIT * (2 * share - 1))[None, None]
         if not prompts:
             return mask
         answer = self._model(image_embeddings=self._encoded(case, index), multimask_output=False, **prompts)
@@ -94,7 +95,7 @@ class Sam:
         return torch.load(path, weights_only=True)
 
 
-def sam_clicks(sam: Sam, *, with_logits: bool, connected: bool) -> Correction:
+def sam_clicks(sam: Sam, *, given: str, connected: bool) -> Correction:
     """SAM redraws the clicked slice. If `connected`, only the change that the click lies in is kept."""
     earlier: dict[int, np.ndarray] = defaultdict(lambda: np.False_)
 
@@ -103,7 +104,7 @@ def sam_clicks(sam: Sam, *, with_logits: bool, connected: bool) -> Correction:
         mask, adding = label.mask(case.organ).copy(), case.truth[click].any()
         [[index, *pixel]] = np.argwhere(axial(click))
         plane = axial(mask)[index]
-        redrawn = sam.outline(case, index, plane, axial(clicks)[index], with_logits=with_logits)
+        redrawn = sam.outline(case, index, plane, axial(clicks)[index], given=given)
         redrawn[tuple(pixel)] = adding
         if connected:
             parts = ndimage.label((redrawn == adding) & (plane != adding), np.ones((3, 3)))[0]
@@ -114,7 +115,7 @@ def sam_clicks(sam: Sam, *, with_logits: bool, connected: bool) -> Correction:
     return correct
 
 
-def sam_spreading(sam: Sam, cases: list[TracedOrgan], *, with_logits: bool, from_draft: bool) -> None:
+def sam_spreading(sam: Sam, cases: list[TracedOrgan], *, given: str, from_draft: bool) -> None:
     """SAM redraws each other slice, from the draft or from the shape between the right slices."""
 
     def measure(case: TracedOrgan) -> list[float]:
@@ -126,7 +127,7 @@ def sam_spreading(sam: Sam, cases: list[TracedOrgan], *, with_logits: bool, from
             prompts = interpolate_solid(prompts, right, case.image.grid.spacing[::-1]) > 0
         for index in np.setdiff1d(range(len(prompts)), right):
             no_clicks = np.zeros_like(prompts[index])
-            axial(after)[index] = sam.outline(case, index, prompts[index], no_clicks, with_logits=with_logits)
+            axial(after)[index] = sam.outline(case, index, prompts[index], no_clicks, given=given)
         after = with_mask(shown, case.organ, after).mask(case.organ)
         return [case.dice_elsewhere(before), case.dice_elsewhere(after)]
 
@@ -136,17 +137,16 @@ def sam_spreading(sam: Sam, cases: list[TracedOrgan], *, with_logits: bool, from
 
 
 def compare(segmenter: Segmenter, sam: Sam, cases: list[TracedOrgan]) -> None:
-    given = {False: "the box", True: "the box and the mask"}
     print("Pleura")
     clicking(segmenter, cases)
     spreading(segmenter, cases)
-    for with_logits, connected in product((False, True), repeat=2):
+    for given, connected in product((*BOXED, "the mask"), (False, True)):
         kept = "the connected change" if connected else "the whole slice"
-        print(f"SAM, given clicks and {given[with_logits]}, with {kept} kept")
-        print_clicks(cases, sam_clicks(sam, with_logits=with_logits, connected=connected))
-    for with_logits, from_draft in product((False, True), repeat=2):
-        print(f"SAM, given {given[with_logits]} of {'the draft' if from_draft else 'the interpolated shape'}")
-        sam_spreading(sam, cases, with_logits=with_logits, from_draft=from_draft)
+        print(f"SAM, given clicks and {given}, with {kept} kept")
+        print_clicks(cases, sam_clicks(sam, given=given, connected=connected))
+    for given, from_draft in product(BOXED, (False, True)):
+        print(f"SAM, given {given} of {'the draft' if from_draft else 'the interpolated shape'}")
+        sam_spreading(sam, cases, given=given, from_draft=from_draft)
     if seconds := sam.encoding_seconds:
         print(f"SAM encoded {len(seconds)} slices, in {np.mean(seconds):.1f} s each.")
 
