@@ -9,7 +9,7 @@ import argparse
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,7 +17,7 @@ from unittest import mock
 import joblib
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import ndimage, optimize
 
 from pleura.analysis.measures import LabelledPhase, Measures, measure
 from pleura.analysis.quantities import PROPAGATED, TRACED, Derivation
@@ -30,7 +30,7 @@ from pleura.segmentation.segmenter import Segmenter
 from pleura.simulation import phantom
 
 # Each child's seed, and the descent of its diaphragm in mm.
-CHILDREN = {41: 10, 42: 13, 43: 16, 44: 22}
+CHILDREN = {41: 10, 42: 13, 43: 16, 44: 22, 61: 11, 62: 14, 63: 17, 64: 20}
 SIZE = {"shape": (200, 200, 35), "spacing": (1.6, 1.6, 6)}
 THIN = {"shape": (200, 200, 140), "spacing": (1.6, 1.6, 1.5)}
 # On the canonical grid: slices, columns and heights that hold the dome in every phase, read off the images.
@@ -39,6 +39,7 @@ DOMES = {
     "eth23": np.s_[3:19, 44:124, 120:170],
 }
 EDGE_STEP = 2
+WALL_PIXELS = 8
 TIDAL, WALL = "tidal_volume_ml", "chest_wall_tidal_volume_ml"
 
 Predicted = list[tuple[Label, Mapping[Organ, float]]]
@@ -50,21 +51,23 @@ def child(seed: int) -> list[tuple[Volume, Label]]:
 
 def true_volumes_ml(seed: int) -> np.ndarray:
     """Of each lung, from thin slices: at expiration, at inspiration, and with only the chest widened."""
-    depth_mm, inhaled = CHILDREN[seed], phantom._inhaled
+    depth_mm, inhalation = CHILDREN[seed], phantom._inhalation
 
-    def widened(at_rest: torch.Tensor, body: Any, descent_mm: float) -> torch.Tensor:
-        """The first half of the phantom's breath."""
-        x, y, z = at_rest
-        levels = [-330, -150, 30, body.bounds[Organ.RIGHT_LUNG][1, 2] + 40]
-        widening = (
-            1 + descent_mm * torch.from_numpy(np.interp(z.floor(), levels, [0, 0.0014, 0.0014, 0])).float()
-        )
-        return torch.stack([2 * x / (1 + widening), (y + 110) / widening - 110, z])
+    def motion(body: Any, descent_mm: float) -> Callable[[torch.Tensor], torch.Tensor]:
+        """The phantom's breath. A negative descent asks for its widening alone."""
 
-    motions = iter([inhaled, inhaled, widened])
-    with mock.patch.object(phantom, "_inhaled", lambda *arguments: next(motions)(*arguments)):
+        def widened(at_rest: torch.Tensor) -> torch.Tensor:
+            x, y, z = at_rest
+            levels = [-330, -150, 30, body.bounds[Organ.RIGHT_LUNG][1, 2] + 40]
+            rate = torch.from_numpy(np.interp(z.floor(), levels, [0, 0.0014, 0.0014, 0])).float()
+            widening = 1 - descent_mm * rate
+            return torch.stack([2 * x / (1 + widening), (y + 110) / widening - 110, z])
+
+        return widened if descent_mm < 0 else inhalation(body, descent_mm)
+
+    with mock.patch.object(phantom, "_inhalation", motion):
         cycle = phantom.breathing_child(
-            seed, depths_mm=[0, depth_mm, depth_mm], excursion_mm=depth_mm, **THIN
+            seed, depths_mm=[0, depth_mm, -depth_mm], excursion_mm=depth_mm, **THIN
         )
     return np.array([[one.mask(lung).sum() * one.grid.voxel_ml for _, one in cycle] for lung in LUNGS])
 
@@ -184,9 +187,33 @@ def dome_edge(section: np.ndarray) -> np.ndarray:
     return np.array(path[::-1])
 
 
+def back_wall_motions(images: Sequence[np.ndarray], routes: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """Pixels forwards on inspiration: of the image just behind the lung, then of each route's outline."""
+    backs = np.array(routes).argmax(axis=3)
+    # Only rows that start at the wall, and not at the dome, in every mask.
+    at_wall = np.array(routes).any(axis=3) & (backs < np.median(backs[backs > 0]) + WALL_PIXELS)
+    across, up = np.nonzero(at_wall.all(axis=(0, 1)))
+    backs = backs[..., across, up]
+    behind = backs[0, 1] - np.arange(2, WALL_PIXELS)[:, None]
+
+    def mismatch(shift: float) -> float:
+        first, second = (
+            ndimage.map_coordinates(
+                image, np.broadcast_arrays(across, behind + part * shift, up), float, prefilter=False
+            )
+            for image, part in zip(images, (-0.5, 0.5), strict=True)
+        )
+        return np.abs(first - second).mean()
+
+    return np.r_[optimize.fminbound(mismatch, -3, 3, xtol=0.01), np.diff(backs, axis=1).mean(axis=(1, 2))]
+
+
 def real(keep: Any) -> None:
     """The volume that the middle of the right dome sweeps, against its edge tracked without registration."""
-    print("| breath | tracked, mL | propagated | segmented | wall's part, mL |\n|---|---|---|---|---|")
+    print(
+        "| breath | tracked, mL | propagated | segmented | wall's part, mL "
+        "| back wall, mm: image, propagated, segmented |\n|---|---|---|---|---|---|"
+    )
     lung = Organ.RIGHT_LUNG
     for name, (slices, columns, heights) in DOMES.items():
         folder = Path(os.environ["PLEURA_DATA"], "motion", "liver", name)
@@ -203,7 +230,11 @@ def real(keep: Any) -> None:
                 swept.append(f"{100 * ((inspired - expired) / truth - 1):+.1f}%")
                 figures = measured([images[0], images[phase]], [labels[0], labels[phase]]).figures
                 walls.append(f"{figures[WALL, lung.key].value:.0f} of {figures[TIDAL, lung.key].value:.0f}")
-            print(f"| {name} inhale{phase} | {truth:.0f} | {' | '.join(swept)} | {'; '.join(walls)} |")
+            masks = [[labels[p][0].mask(lung)[slices] for p in (0, phase)] for labels in routes]
+            pixels = back_wall_motions([images[p].array[slices] for p in (0, phase)], masks)
+            back = ", ".join(f"{mm:+.1f}" for mm in pixels * images[0].grid.spacing[1])
+            cells = f"{truth:.0f}", *swept, "; ".join(walls), back
+            print(f"| {name} inhale{phase} | {' | '.join(cells)} |")
 
 
 def summary(errors: Sequence[float]) -> str:

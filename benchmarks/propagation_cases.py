@@ -61,15 +61,17 @@ def child_with_sheets(seed: int, **options: Any) -> Case:
     with mock.patch.object(phantom, "_sampled", wraps=phantom._sampled) as sample:
         case = phantom.breathing_child(seed, phases=2, **options)
     calls = [call.args for call in sample.call_args_list if call.args[2] == "nearest"]
-    flat = LABEL_OF_TISSUE[calls[0][0]]
+    flat = LABEL_OF_TISSUE[calls[0][0].astype(int)]
+    # The phantom is sampled a slice at a time.
+    sources = np.split(np.concatenate([points for _, points, _ in calls], axis=1), len(case), axis=1)
     size = (np.array(UPPER_MM) - LOWER_MM) / flat.shape
     lungs = Label(Volume(flat * np.isin(flat, LUNGS), np.diag([*size, 1])))
     sheets: list[dict[OwnStructure, np.ndarray]] = [{} for _ in case]
     for sheet, draft in draft_hemidiaphragms(lungs).items():
         columns, top = draft.any(axis=2), draft.shape[2] - draft[..., ::-1].argmax(axis=2) - 0.5
         top = ndimage.gaussian_filter(height_maps.extended(top, columns, size[:2]), 2)
-        for masks, (image, _), (_, points, _) in zip(sheets, case, calls, strict=True):
-            grid, places = image.grid.canonical(), ((points.numpy().T - LOWER_MM) / size - 0.5).T
+        for masks, (image, _), points in zip(sheets, case, sources, strict=True):
+            grid, places = image.grid.canonical(), ((points.T - LOWER_MM) / size - 0.5).T
             below = _sampled(top, places[:2]) - places[2]
             slope = np.hypot(*np.gradient(below, *grid.spacing[1:], axis=(1, 2))).clip(0.2, 1.5)
             mask = (_sampled(columns, places[:2]) > 0.5) & (below >= 0) & (below < SHEET_MM * slope)

@@ -2,15 +2,19 @@
 
     python benchmarks/report_speed.py FOLDER [CHILDREN] [--small]
 
-Every visit has six phases of 320x320x35. FOLDER must not exist; it needs about 80 MB a child.
+Every visit has six phases of 320x320x35. All children are copies of the first, and the report reads and
+measures each of them on its own. FOLDER must not exist.
 With --small it has two tiny phases, which leaves the work that grows with the size of the cohort.
 """
 
 import argparse
+import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +33,16 @@ def write_cohort(folder: Path, children: int, grid: Grid, depths: tuple[float, .
     for visit, depth_mm in (("pre", 8), ("post", 13)):
         trunks = {share: Trunk(depth_mm * share, depth_mm * share / 5) for share in depths}
         phases = {share: (trunk.image(grid, rng), trunk.label(grid)) for share, trunk in trunks.items()}
-        for child in range(children):
-            write_phases([phases[share][0] for share in depths], folder / f"c{child}" / f"{visit}.nii.gz")
+        write_phases([phases[share][0] for share in depths], folder / "c0" / f"{visit}.nii.gz")
         studies = Studies(folder)
-        for child in range(children):
-            for phase, share in zip(studies.subject(f"c{child}_{visit}").phases, depths, strict=True):
-                studies.save_label(phase, phases[share][1], State.EDITED, author="benchmark")
+        for phase, share in zip(studies.subject(f"c0_{visit}").phases, depths, strict=True):
+            studies.save_label(phase, phases[share][1], State.EDITED, author="benchmark")
+    files = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
+    for child, file in product(range(1, children), (file for file in files if "c0" in str(file))):
+        copy = folder / str(file).replace("c0", f"c{child}")
+        copy.parent.mkdir(exist_ok=True)
+        # Replacing a linked label would touch every child's.
+        (shutil.copy if file.parts[0] == "labels" else os.link)(folder / file, copy)
 
 
 def timed_report(folder: Path) -> str:
@@ -56,10 +64,10 @@ if __name__ == "__main__":
     grid, depths = (sagittal_grid(8, 16), (0.0, 1.0)) if options.small else (grid, DEPTHS)
     folder.mkdir()
     write_cohort(folder / "studies", children, grid, depths)
-    print(f"First report of {2 * children} visits:", timed_report(folder))
-    print("With nothing changed:", timed_report(folder))
+    print(f"First report of {2 * children} visits:", timed_report(folder), flush=True)
+    print("With nothing changed:", timed_report(folder), flush=True)
     studies = Studies(folder / "studies")
     studies.save_label(
         studies.phase("c0_pre_ph01"), Trunk(9, 2).label(grid), State.EDITED, author="benchmark"
     )
-    print("After one label changed:", timed_report(folder))
+    print("After one label changed:", timed_report(folder), flush=True)

@@ -18,6 +18,7 @@ from pleura.imaging.volume import Volume
 
 # The same on every page, so that the maps of two visits can be compared.
 _MAP_RANGE_MM = 20
+_MAP_COLOURS = colormaps["RdBu"]
 
 
 def write_page(path: Path, title: str, measures: Measures, cycle: Sequence[tuple[Volume, Label]]) -> None:
@@ -40,7 +41,7 @@ def write_page(path: Path, title: str, measures: Measures, cycle: Sequence[tuple
 
 def _map_colour(excursion_mm: float) -> str:
     """Blue towards the feet and red towards the head, never too dark for the text on it."""
-    return to_hex(colormaps["RdBu"](0.5 + 0.3 * float(np.clip(excursion_mm / _MAP_RANGE_MM, -1, 1))))
+    return to_hex(_MAP_COLOURS(0.5 + 0.3 * float(np.clip(excursion_mm / _MAP_RANGE_MM, -1, 1))))
 
 
 def _overlays(cycle: Sequence[tuple[Volume, Label]]) -> list[str]:
