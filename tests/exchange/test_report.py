@@ -15,6 +15,7 @@ import pytest
 
 from analytic import Trunk, sagittal_grid
 from pleura.analysis.quantities import rounded
+from pleura.exchange.subject_report import SubjectReport
 from pleura.imaging.formats import write_phases
 from pleura.imaging.label_files import read_label
 from pleura.imaging.organs import LUNGS, Organ
@@ -185,6 +186,15 @@ def test_only_what_has_changed_is_measured_again(pleura):
     pleura(*REPORT, "--end-phases", "a=2,0")
     assert table()["a", "end_inspiration_phase", "lungs", ""]["value"] == "0"
     assert "no subject 'c'" in pleura(*REPORT, "--end-phases", "c=2,0", status=1)
+
+
+def test_no_image_is_kept_once_its_subject_is_measured(pleura):
+    add_subject("a", [State.EDITED] * 3)
+    studies = Studies("studies")
+    first = studies.subject("a").phases[0]
+    kept = studies.image(first)
+    SubjectReport(studies, "a", Path("out"), None, None, None).write()
+    assert studies.image(first) is not kept
 
 
 def test_several_processes_give_the_same_report(pleura, monkeypatch):

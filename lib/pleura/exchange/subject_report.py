@@ -92,6 +92,13 @@ class SubjectReport:
 
     def write(self) -> SubjectRecord:
         """Write `<subject>.html`, the masks if a model made some, and the record."""
+        try:
+            return self._write()
+        finally:
+            # Joblib restarts a process that has grown by 300 MB, and it would then open the folder again.
+            self.studies.free_images()
+
+    def _write(self) -> SubjectRecord:
         studies, subject, inputs = self.studies, self._subject, self._inputs()
         cycle = read_cycle(studies, subject, self.model)
         doubt = {DOUBTFUL_BODY} if subject.doubt else set()

@@ -134,6 +134,11 @@ class Studies(StudiesFolder):
                 self._images[key] = image
         return image
 
+    def free_images(self) -> None:
+        """Give back their memory now. They are read again if they are needed."""
+        with self._caches:
+            self._images.clear()
+
     def checksum(self, phase: Phase) -> str:
         signature, checksum = self._checksums.get(phase.id, ("", ""))
         if signature != phase.signature:
