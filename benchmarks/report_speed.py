@@ -1,10 +1,11 @@
 """Time `pleura report` on a cohort with two labelled visits a child, and again after one label changes.
 
-    python benchmarks/report_speed.py FOLDER [CHILDREN] [--small]
+    python benchmarks/report_speed.py FOLDER [CHILDREN] [--ends] [--small]
 
 Every visit has six phases of 320x320x35. All children are copies of the first, and the report reads and
 measures each of them on its own. FOLDER must not exist.
-With --small it has two tiny phases, which leaves the work that grows with the size of the cohort.
+With --ends a visit has only its two end phases. With --small those are tiny, which leaves the work that
+grows with the size of the cohort.
 """
 
 import argparse
@@ -57,11 +58,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("children", type=int, nargs="?", default=200)
+    parser.add_argument("--ends", action="store_true")
     parser.add_argument("--small", action="store_true")
     options = parser.parse_args()
     folder, children = options.folder, options.children
     grid = Grid((320, 320, 35), sagittal_grid(1, 250 / 35, (0, 70, 0)).affine)
-    grid, depths = (sagittal_grid(8, 16), (0.0, 1.0)) if options.small else (grid, DEPTHS)
+    grid = sagittal_grid(8, 16) if options.small else grid
+    depths = (0.0, 1.0) if options.small or options.ends else DEPTHS
     folder.mkdir()
     write_cohort(folder / "studies", children, grid, depths)
     print(f"First report of {2 * children} visits:", timed_report(folder), flush=True)
