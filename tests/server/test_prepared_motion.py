@@ -116,3 +116,14 @@ def test_memory_is_bounded_and_outlives_the_cycles_images(studies, registered, m
     before = len(registered)
     prepared.cycle(subject).motion(1, 0)
     assert len(registered) == before + 1
+
+
+def test_a_cycle_that_is_dropped_while_in_use_frees_its_images_afterwards(studies):
+    store = Studies(studies)
+    prepared = Motions(store.image)
+    with prepared.using(store.subject("cycle")) as dropped:
+        for other in ("folder", "loose"):
+            with prepared.using(store.subject(other)) as kept:
+                kept.image(0)
+        dropped.image(0)
+    assert (dropped.image.cache_info().currsize, kept.image.cache_info().currsize) == (0, 1)

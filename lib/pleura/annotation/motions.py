@@ -6,6 +6,7 @@ Registration needs no label, so its results hold through every correction, and f
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,7 @@ _Key = tuple[tuple[str, ...], str, int, int]
 
 
 class Motions:
-    """One thread calls `prepare_next`; any may use a `cycle`."""
+    """One thread calls `prepare_next`; any may be `using` a cycle."""
 
     def __init__(self, read: Callable[[Phase], Volume]) -> None:
         self._read = read
@@ -52,6 +53,20 @@ class Motions:
                     subject.phases, self._read, partial(self._kept_results, images), self._pause
                 )
             return self._cycles[images]
+
+    @contextmanager
+    def using(self, subject: Subject) -> Iterator[Cycle]:
+        """The subject's `cycle`, whose images are freed afterwards if it has been dropped meanwhile.
+
+        A cycle refers to itself, so it would hold them until Python's next full collection, which is rare.
+        """
+        cycle = self.cycle(subject)
+        try:
+            yield cycle
+        finally:
+            with self._lock:
+                if self._cycles.get(_images_of(subject)) is not cycle:
+                    cycle.free_images()
 
     def plan(self, subject: Subject, edited: int, labelled: Collection[int]) -> None:
         """Prepare for propagation from the `edited` and the `labelled` phases, before any other subject."""
@@ -102,9 +117,13 @@ class Motions:
         for name, first, second in (*wanted, *(("motion", seed, phase) for phase, seed in pairs)):
             key = (images, name, first, second)
             if self._kept(key) is None:
-                yield partial(getattr(self.cycle(subject), name), first, second)
+                yield partial(self._prepare, subject, name, first, second)
             if (used := used + _size(self._kept(key))) > _MOST_SHARE_A_SUBJECT * self._results.maxsize:
                 return
+
+    def _prepare(self, subject: Subject, name: str, first: int, second: int) -> None:
+        with self.using(subject) as cycle:
+            getattr(cycle, name)(first, second)
 
     def _kept_results(self, images: tuple[str, ...], find: OfTwoPhases) -> OfTwoPhases:
         name = find.__name__.lstrip("_")

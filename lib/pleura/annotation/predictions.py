@@ -7,7 +7,6 @@ labels. So a new label or model version invalidates what was derived from the ol
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,18 +141,15 @@ class Predictor:
         wanted = [subject.phases.index(phase) for phase in phases]
         # Boxes pass from phase to phase, so they cannot be shared out.
         lanes = min(self._threads.lanes if method == DEFAULT_METHOD else 1, len(wanted))
-        for_share = partial(
-            propagate,
-            self.segmenter(),
-            self.motions.cycle(subject),
-            seeds,
-            method=method,
-            should_stop=should_stop,
-            structures=self._studies.structures,
-        )
-        shares = (wanted[lane::lanes] for lane in range(lanes))
-        for index, prediction in self._threads.side_by_side({for_share(wanted=s): len(s) for s in shares}):
-            yield subject.phases[index], prediction
+        options: dict[str, Any] = {"should_stop": should_stop, "structures": self._studies.structures}
+        segmenter = self.segmenter()
+        with self.motions.using(subject) as cycle:
+            counts = {
+                propagate(segmenter, cycle, seeds, method=method, wanted=share, **options): len(share)
+                for share in (wanted[lane::lanes] for lane in range(lanes))
+            }
+            for index, prediction in self._threads.side_by_side(counts):
+                yield subject.phases[index], prediction
 
     def seeds(self, subject: Subject) -> dict[int, Label]:
         return read_seeds(find_seeds(self._studies, subject, skip_withheld=True))
