@@ -67,4 +67,5 @@ class Regulariser:
 
 
 def _dot(first: Tensor, second: Tensor) -> float:
-    return float(first.flatten() @ second.flatten())
+    """By numpy, since torch's rounding depends on its number of threads, which the server varies."""
+    return float(np.vdot(first.numpy(), second.numpy()))

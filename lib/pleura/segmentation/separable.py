@@ -15,7 +15,7 @@ BAND = 32
 def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Apply one matrix, target by source, to each of the last three axes. The result is a new tensor."""
     bands = [_Bands(matrix.numpy()) for matrix in matrices]
-    result = used = values[(..., *(band.sources for band in bands))]
+    result = used = values[..., bands[0].sources, bands[1].sources, bands[2].sources]
     # The last axis is the slowest, so it gets its turn when there are fewest values.
     others = sorted((0, 1), key=lambda axis: bands[axis].growth)
     place = sum(bands[axis].growth < 1 for axis in others)
