@@ -4,8 +4,9 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression
 
 from pleura.analysis.cohort import changes, mean_change, outliers, to_last_visits, z_scores
+from pleura.analysis.measures import CUT, PARADOXICAL, UNCERTAIN_ENDS
 from pleura.analysis.quantities import Quantity
-from pleura.analysis.visits import Reading, Visit
+from pleura.analysis.visits import Reading, Visit, named_flags
 
 FIGURE = "left_lung_tidal_volume_ml"
 
@@ -61,3 +62,19 @@ def test_the_mean_change_has_the_paired_t_tests_interval():
     assert (len(found), mean.people) == (16, 8)
     limits = tuple(stats.ttest_rel(after, before).confidence_interval())
     assert (mean.value - mean.margin, mean.value + mean.margin) == pytest.approx(limits)
+
+
+def test_flags_name_their_structures_unless_they_concern_the_whole_visit():
+    flags = {
+        "left_lung": [PARADOXICAL, CUT, UNCERTAIN_ENDS],
+        "lungs": [PARADOXICAL, CUT, UNCERTAIN_ENDS],
+        "right_to_left": [PARADOXICAL],
+        "liver": [CUT],
+        "skin": [CUT],
+    }
+    readings = [Reading.of("any", name, None, Quantity(1).flagged(*some)) for name, some in flags.items()]
+    assert named_flags(readings).split("; ") == [
+        f"{CUT} (left lung, liver)",
+        UNCERTAIN_ENDS,
+        f"{PARADOXICAL} (left lung)",
+    ]

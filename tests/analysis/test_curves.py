@@ -29,5 +29,5 @@ def test_each_volume_is_drawn_against_its_axis_and_is_hollow_if_predicted():
 def test_an_absent_lesion_has_no_curve_and_does_not_flag_its_visit():
     absent = Quantity(0).flagged(ABSENT)
     assert curves_url({OwnStructure("lesion"): {0: absent, 1: absent}}, 2) is None
-    for name, flags in (("lesion", ""), ("spleen", ABSENT)):
-        assert Visit("a", "a", "a", 1, [Reading.of("volume_ml", name, 0, absent)]).summary("flags") == flags
+    for name, flags in (("lesion", ""), ("spleen", "absent (spleen)")):
+        assert Visit("a", "a", "a", 1, [Reading.of("volume_ml", name, 0, absent)]).flags == flags

@@ -168,6 +168,33 @@ def test_visits_are_joined_to_the_labs_table_and_compared(pleura):
     assert 'id="paired"' in Path("out/cohort.html").read_text()
 
 
+def test_a_checked_lung_at_one_end_of_the_breath_is_checked_in_every_table_and_page(pleura):
+    add_subject("a", [State.EDITED, State.UNSEEN], [Trunk(), Trunk(14, 3)])
+    pleura(*REPORT)
+    rows = table()
+    for end, phase, basis in (("expiration", "0", "submitted"), ("inspiration", "1", "predicted")):
+        at_end = rows["a", f"end_{end}_volume_ml", "right_lung", ""]
+        assert (
+            at_end | {"measure": "volume_ml", "phase": phase} == rows["a", "volume_ml", "right_lung", phase]
+        )
+        assert at_end["basis"] == rows["a", f"end_{end}_volume_ml", "lungs", ""]["basis"] == basis
+    cells = r'<td class="(submitted|predicted)'
+    [at_ee] = re.findall("Volume at EE.*?</tr>", Path("out/a.html").read_text(), re.DOTALL)
+    assert re.findall(cells, at_ee) == ["submitted"] * 4
+    assert re.findall(cells, Path("out/cohort.html").read_text()) == ["predicted"] * 6 + ["submitted"] * 2
+
+
+def test_a_visits_flag_names_its_organ(pleura):
+    add_subject("a", [State.EDITED], [Trunk(), Trunk(14, 3)])
+    studies, label = Studies("studies"), Trunk(14, 3).label(GRID)
+    label.flat.array.flat[np.flatnonzero(label.mask(Organ.SPLEEN))[::2]] = Organ.SKIN
+    studies.save_label(studies.phase("a_ph01"), label, State.EDITED, author="annotator")
+    pleura(*REPORT)
+    flag = "its volume changes within the breath (spleen)"
+    assert rows_of("visits.csv")[0]["flags"] == flag
+    assert f">{flag}<" in Path("out/cohort.html").read_text()
+
+
 def test_only_what_has_changed_is_measured_again(pleura):
     def written():
         return {name: Path(f"out/{name}.html").stat().st_mtime_ns for name in "ab"}

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from pleura.analysis.cohort import MAIN_FIGURES, Change, ZScores, mean_change, outliers, to_last_visits
 from pleura.analysis.pages import TEMPLATES, render, svg_url
-from pleura.analysis.visits import Visit, joined
+from pleura.analysis.visits import Visit, named_flags
 
 # Okabe and Ito's, which colour-blind readers tell apart.
 _GROUP_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -43,7 +43,7 @@ def write_cohort_page(
     render(
         "cohort_page.html",
         path,
-        visits=sorted(visits, key=lambda visit: (not visit.summary("flags"), visit.subject not in unusual)),
+        visits=sorted(visits, key=lambda visit: (not visit.flags, visit.subject not in unusual)),
         headings=MAIN_FIGURES,
         columns=[column for column in columns if column != "visit"],
         scores=scores,
@@ -61,7 +61,7 @@ def write_cohort_page(
 
 
 def _flags_of(changes: Iterable[Change]) -> str:
-    return joined(flag for change in changes for flag in change.flags.split("; "))
+    return named_flags(reading for change in changes for reading in (change.before, change.after))
 
 
 def _paired_plots(by_group: Mapping[tuple[str, str], Sequence[Change]], colours: Mapping[str, str]) -> str:

@@ -31,7 +31,10 @@ ABSENT = "absent"
 PARTIAL_CYCLE = "lungs not traced in every phase"
 PARADOXICAL = "paradoxical motion"
 UNCERTAIN_ENDS = "end phases uncertain"
-BOTH_LUNGS = "lungs"
+DOUBTFUL_BODY = "the phases may not show one body"
+# These concern a whole visit, and any other flag concerns one structure.
+VISIT_FLAGS = frozenset([PARTIAL_CYCLE, UNCERTAIN_ENDS, DOUBTFUL_BODY, SHIFTED])
+BOTH_LUNGS, RIGHT_TO_LEFT = "lungs", "right_to_left"
 # What stands for a dome.
 LUNG_BASE, TRACED_SHEET = "lung base", "hemidiaphragm"
 
@@ -294,10 +297,7 @@ class _Breath:
         )
 
     def _lung(self, lung: Organ, ends: Ends, at_ends: Sequence[Quantity]) -> dict[str, Quantity]:
-        figures = {
-            f"end_{end}_volume_ml": Quantity.resting_on(volume.value, volume.margin, at_ends)
-            for end, volume in zip(("expiration", "inspiration"), at_ends, strict=True)
-        }
+        figures = dict(zip(("end_expiration_volume_ml", "end_inspiration_volume_ml"), at_ends, strict=True))
         figures["tidal_volume_ml"] = tidal = self._tidal(at_ends)
         if self._moved(lung, ends).sweep:
             wall_ml = self._moved(lung, ends).chest_wall_ml(lung)
@@ -346,4 +346,4 @@ def _both_lungs(figures: Figures) -> Iterator[tuple[tuple[str, str], Quantity]]:
             )
         if abs(left.value) > 1e-6:
             ratio = Quantity.resting_on(right.value / left.value, margins.ratio(right, left), both)
-            yield (f"{measure}_ratio", "right_to_left"), ratio
+            yield (f"{measure}_ratio", RIGHT_TO_LEFT), ratio

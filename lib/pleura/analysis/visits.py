@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from pleura.analysis.measures import ABSENT, CUT, Measures
+from pleura.analysis.measures import ABSENT, BOTH_LUNGS, CUT, RIGHT_TO_LEFT, VISIT_FLAGS, Measures
 from pleura.analysis.quantities import Quantity
 from pleura.imaging.organs import Organ, organ_named
 
@@ -74,16 +74,33 @@ class Visit:
                 found[name] = reading
         return found
 
-    def summary(self, column: str) -> str:
-        """All that its readings say in a column such as `flags`.
+    @cached_property
+    def flags(self) -> str:
+        return named_flags(self.readings)
 
-        It is ordinary that the view cuts the skin, and that an own structure such as a lesion is absent.
-        """
-        texts = {(reading.organ, getattr(reading, column)) for reading in self.readings}
-        parts = {(organ, part) for organ, text in texts for part in text.split("; ")}
-        ordinary = {(Organ.SKIN.key, CUT)} if column == "flags" else set()
-        ordinary |= {(name, ABSENT) for name, _ in parts if column == "flags" and not organ_named(name)}
-        return joined(part for _, part in parts - ordinary)
+    def summary(self, column: str) -> str:
+        """All that its readings say in a column such as `method`."""
+        texts = {getattr(reading, column) for reading in self.readings}
+        return joined(part for text in texts for part in text.split("; "))
+
+
+def named_flags(readings: Iterable[Reading]) -> str:
+    """Their flags, each with the structures that it concerns, as in `absent (left kidney, spleen)`."""
+    structures: dict[str, set[str]] = {}
+    for name, flags in {(reading.organ, reading.flags) for reading in readings if reading.flags}:
+        for flag in flags.split("; "):
+            if not _is_ordinary(name, flag):
+                named = structures.setdefault(flag, set())
+                if flag not in VISIT_FLAGS and name not in (BOTH_LUNGS, RIGHT_TO_LEFT):
+                    named.add(name.replace("_", " "))
+    return joined(
+        f"{flag} ({', '.join(sorted(names))})" if names else flag for flag, names in structures.items()
+    )
+
+
+def _is_ordinary(name: str, flag: str) -> bool:
+    """It is ordinary that the view cuts the skin, and that an own structure such as a lesion is absent."""
+    return (name, flag) == (Organ.SKIN.key, CUT) or (flag == ABSENT and not organ_named(name))
 
 
 def readings_of(measures: Measures) -> Iterator[Reading]:

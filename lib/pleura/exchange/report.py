@@ -203,9 +203,8 @@ def _wide_row(visit: Visit, lab_columns: Sequence[str], scores: ZScores) -> dict
         "visit": visit.name,
         "visit_number": visit.number,
     }
-    own: dict[str, object] = {
-        name: visit.summary(name) for name in ("basis", "flags", "method", "model", "state", "annotator")
-    }
+    own: dict[str, object] = {"basis": visit.summary("basis"), "flags": visit.flags}
+    own |= {name: visit.summary(name) for name in ("method", "model", "state", "annotator")}
     own["confidence"] = min((r.confidence for r in visit.readings if r.confidence is not None), default=None)
     for name, reading in visit.figures.items():
         own[name] = reading.value

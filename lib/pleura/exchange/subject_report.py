@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from pleura.analysis import measures as measures_module
-from pleura.analysis.measures import Ends, Measures, measure
+from pleura.analysis.measures import DOUBTFUL_BODY, Ends, Measures, measure
 from pleura.analysis.report_page import write_page
 from pleura.analysis.visits import Reading, readings_of
 from pleura.errors import PleuraError
@@ -29,7 +29,6 @@ from pleura.studies.store import Studies
 from pleura.studies.subjects import Subject, source_of
 from pleura.training.versions import PinnedModel
 
-DOUBTFUL_BODY = "the phases may not show one body"
 MASKS_FOLDER = "masks"
 _RECORDS_FOLDER = ".measured"
 
