@@ -220,6 +220,13 @@ def test_with_the_shipped_model_carrying_beats_boxes(segmenter, child):
         assert ours > max(papers, 0.9), organ.key
 
 
+def test_a_traced_lung_comes_back_unchanged_in_an_identical_phase(segmenter, child):
+    image, label = child[0]
+    traced = label.only(frozenset([Organ.RIGHT_LUNG]))
+    found = one(segmenter, [image, image], {0: traced}, 1, segment_unknown=False).label
+    assert np.array_equal(found.mask(Organ.RIGHT_LUNG), traced.mask(Organ.RIGHT_LUNG))
+
+
 def test_specks_go_unless_the_seed_had_as_many_parts():
     body, speck = ball([0, 0, 0], 40), ball([3, 60, 101], 4)
     surface = Surface.of(body | speck, GRID)
