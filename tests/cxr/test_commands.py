@@ -162,4 +162,5 @@ def test_the_shipped_model_is_small():
 
 def test_the_shipped_model_on_another_hospitals_films(real_data, tmp_path):
     assert run("evaluate", real_data / "cxr" / "cohen" / "labels.csv", "-o", tmp_path).exit_code == 0
-    assert float(rows(tmp_path / "metrics.csv")[0]["value"]) > 0.88
+    measures = {row["measure"]: row["value"] for row in reversed(rows(tmp_path / "metrics.csv"))}
+    assert float(measures["auroc"]) > 0.93 and float(measures["sensitivity"]) > 0.7

@@ -74,7 +74,7 @@ def test_the_command_resumes_and_keeps_patients_apart_across_tables(tmp_path, mo
         return step(*arguments)
 
     monkeypatch.setattr(loop, "_step", interrupted_once)
-    command = "cxr train-full read.csv mined.csv --unlabelled other.csv -o m --start shipped"
+    command = "cxr train-full read.csv mined.csv --unlabelled other.csv -o m --start shipped --teachers 2"
     assert CliRunner().invoke(app, command.split()).exit_code != 0
     assert CliRunner().invoke(app, command.split()).exit_code == 0
     # One step for each of the four stages, and the one that was interrupted.
@@ -85,4 +85,4 @@ def test_the_command_resumes_and_keeps_patients_apart_across_tables(tmp_path, mo
     trained = [digest in model.trained_on for digest in digests]
     assert trained[:10] == trained[10:20] and 4 <= sum(trained[:10]) <= 7 and any(trained[20:])
     assert model.calibrated_on and model.calibrated_on <= set(digests[:10]) - model.trained_on
-    assert model.calibration.doubt_edge
+    assert model.calibration.doubt_edge and model.mirrors

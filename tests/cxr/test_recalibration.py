@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from cxr_films import chest, write_png
 from pleura.cli.main import app
 from pleura.cxr.calibration import (
+    CLEARED_SHARE,
     FALSE_ALERT_SHARE,
-    MISSED_SHARE,
     Calibration,
     if_decided,
     recalibrated,
@@ -44,14 +44,14 @@ def test_reads_that_all_agree_leave_the_ranking_and_some_doubt():
     assert (np.argsort(shares) == np.argsort(logits[:, 1])).all() and shares.min() < 0.99
 
 
-@pytest.mark.parametrize("distance", [2.0, 2.4, 9])
-def test_the_operating_point_keeps_both_shares_of_errors(distance):
+@pytest.mark.parametrize(("spread", "cleared"), [(2, CLEARED_SHARE), (5, CLEARED_SHARE), (30, 0.82)])
+def test_the_operating_point_alerts_and_clears_its_shares_of_absent_films(spread, cleared):
     classes = np.arange(4000) % 2
-    scores = np.random.default_rng(0).normal(distance * classes - 5)
+    scores = np.random.default_rng(0).normal(3 * spread * classes - 5, spread)
     logits = np.column_stack([0 * scores, scores])
     answers = with_operating_point(START, logits, classes).probabilities(logits).argmax(axis=1)
-    errors = np.mean(answers[classes == 0] == 1), np.mean(answers[classes == 1] == 0)
-    assert errors == pytest.approx((FALSE_ALERT_SHARE, MISSED_SHARE) if distance < 9 else (0, 0), abs=0.002)
+    assert np.mean(answers[classes == 0] == 1) == pytest.approx(FALSE_ALERT_SHARE, abs=0.002)
+    assert np.mean(answers[classes == 0] == 0) == pytest.approx(cleared, abs=0.015)
 
 
 def test_the_command_on_a_table_and_on_a_studies_folder(tmp_path, monkeypatch):

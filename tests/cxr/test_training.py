@@ -111,6 +111,7 @@ def test_training_learns_and_saves(shipped, tmp_path):
     model = train(cases[:20], QUICK, FilmRun(start=shipped, checkpoints=tmp_path))
     model.save(tmp_path)
     loaded = Classifier.load(tmp_path)
+    assert loaded.mirrors
     assert unseen(cases, loaded.trained_on | loaded.calibrated_on) == cases[20:]
     present = loaded.classify([one.film for one in cases[20:]])[:, 1]
     truth = np.array([one.example.answer is Answer.PRESENT for one in cases[20:]])
@@ -140,6 +141,12 @@ def test_folds_calibrate_on_unseen_films_and_the_model_trains_on_all(shipped, tm
 def test_too_few_labels_are_refused(shipped):
     with pytest.raises(PleuraError, match="at least 1 present"):
         train([case(seed, "absent") for seed in range(5)], QUICK, FilmRun(start=shipped))
+
+
+def test_a_model_that_mirrors_answers_a_mirrored_film_alike(shipped):
+    film = case(3, "left").film
+    both, one = (replace(shipped, mirrors=mirrors).logits([film, film[:, ::-1]]) for mirrors in (True, False))
+    assert both[0] == pytest.approx(both[1], abs=1e-4) and one[0] != pytest.approx(one[1], abs=1e-4)
 
 
 def test_streamlining_changes_no_feature(shipped):

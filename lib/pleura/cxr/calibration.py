@@ -15,9 +15,9 @@ MIN_DOUBT_EDGE = 0.15
 _FIRST_SPREADS = (1.0, 1.0)
 # Another hospital mostly shifts the odds, through its images and its prevalence, and seldom scales them.
 _LOCAL_SPREADS = (0.5, 2.0)
-# The shares of absent films that may raise an alert, and of present films that may be called absent.
-# The second is strict because other hospitals' present films are often milder than the calibration films.
-FALSE_ALERT_SHARE, MISSED_SHARE = 0.07, 0.02
+# The shares of absent calibration films that raise an alert, and that are called absent. Both lean towards
+# alerts: RSNA's absent films include one-sided disease, and other hospitals' present films are often milder.
+FALSE_ALERT_SHARE, CLEARED_SHARE = 0.14, 0.65
 _MAX_DOUBT_EDGE = 0.45
 
 
@@ -69,14 +69,13 @@ def recalibrated(calibration: Calibration, logits: np.ndarray, classes: np.ndarr
 
 
 def with_operating_point(calibration: Calibration, logits: np.ndarray, classes: np.ndarray) -> Calibration:
-    """A two-class calibration, shifted so that it makes the two allowed shares of errors on these films.
+    """A two-class calibration, shifted so that the set shares of the absent films are alerted and cleared.
 
     Where no band of doubt is wide enough for both, the share of false alerts is the one that is kept.
     """
     offset = calibration.offsets[PRESENT] - calibration.offsets[ABSENT]
     odds = calibration.scale * (logits[:, PRESENT] - logits[:, ABSENT]).astype(float) + offset
-    alert = np.quantile(odds[classes == ABSENT], 1 - FALSE_ALERT_SHARE)
-    clear = np.quantile(odds[classes == PRESENT], MISSED_SHARE)
+    clear, alert = np.quantile(odds[classes == ABSENT], (CLEARED_SHARE, 1 - FALSE_ALERT_SHARE))
     edge = float(np.clip(special.expit((clear - alert) / 2), MIN_DOUBT_EDGE, _MAX_DOUBT_EDGE))
     middle = max((alert + clear) / 2, alert + special.logit(edge))
     return Calibration(calibration.scale, (0.0, float(offset - middle)), edge)

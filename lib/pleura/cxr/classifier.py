@@ -41,6 +41,8 @@ class Classifier:
     trained_on: frozenset[str] = frozenset()
     calibrated_on: frozenset[str] = frozenset()
     check: PictureCheck = field(default_factory=PictureCheck.load)
+    # Whether each film is also read as its mirror image, and the two readings are averaged.
+    mirrors: bool = False
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
@@ -56,12 +58,14 @@ class Classifier:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise PleuraError(f"{folder} holds no chest X-ray model ({SETTINGS}: {error}).") from error
         network = load_weights(OpacityNetwork(architecture), folder / WEIGHTS)
-        return cls(network, calibration, trained, calibrated, PictureCheck.load(folder))
+        check, mirrors = PictureCheck.load(folder), settings.get("mirrors", False)
+        return cls(network, calibration, trained, calibrated, check, mirrors)
 
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / WEIGHTS)
         save_weights(self.check.network, folder / CHECK_WEIGHTS)
         settings = asdict(self.network.architecture) | {
+            "mirrors": self.mirrors,
             "calibration": asdict(self.calibration),
             "trained_on": " ".join(sorted(self.trained_on)),
             "calibrated_on": " ".join(sorted(self.calibrated_on)),
@@ -89,6 +93,11 @@ class Classifier:
     @torch.no_grad()
     def features(self, films: Sequence[np.ndarray]) -> Tensor:
         images = torch.from_numpy(with_gamma(np.stack(films))).to(device())
+        if not self.mirrors:
+            return self._features(images)
+        return (self._features(images).float() + self._features(images.flip(-1)).flip(-1)) / 2
+
+    def _features(self, images: Tensor) -> Tensor:
         return self._backbone(as_colour(images).to(next(self._backbone.parameters()).dtype))
 
     @cached_property

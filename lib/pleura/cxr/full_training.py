@@ -102,6 +102,7 @@ def train_full(
         [*labelled, *taught], replace(recipe, learning_rate=recipe.learning_rate / 2), student_run, soft
     )
     note(f"Choosing the operating point on {len(split.calibration)} films.")
+    student = replace(student, mirrors=True)
     return replace(
         student,
         calibration=calibration_elsewhere(student, split.calibration, run.seed),

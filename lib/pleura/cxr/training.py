@@ -173,7 +173,8 @@ def fitted(
         return CLASS_WEIGHT * loss + lung_loss(output, batch.lungs, batch.opacity)
 
     optimise(network, next_loss, identities(training), recipe, run)
-    return Classifier(network, trained_on=run.seen | {case.digest for case in training})
+    seen = run.seen | {case.digest for case in training}
+    return Classifier(network, trained_on=seen, mirrors=bool(run.start and run.start.mirrors))
 
 
 def identities(cases: Sequence[FilmCase]) -> list[object]:

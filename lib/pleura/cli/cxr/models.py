@@ -101,7 +101,7 @@ def train_full(
         typer.Option(exists=True, dir_okay=False, help="A table of which only file and patient are read."),
     ] = None,
     minutes: Annotated[float, typer.Option(min=0, help="Training time of all stages together.")] = 120,
-    teachers: Annotated[int, typer.Option(min=1, help="Models in the ensemble that teaches the last.")] = 2,
+    teachers: Annotated[int, typer.Option(min=1, help="Models in the ensemble that teaches the last.")] = 1,
     start: Start = "imagenet",
     test_share: TestShare = 0.2,
     seed: int = 0,
