@@ -32,12 +32,12 @@ MARKUP = "=1+1 <i id=planted>&"
 REPORT = ("report", "--studies", "studies", "-o", "out")
 
 
-def add_subject(name, states, trunks=TRUNKS, grid=GRID):
+def add_subject(name, states, trunks=TRUNKS):
     rng = np.random.default_rng(0)
-    write_phases([trunk.image(grid, rng) for trunk in trunks], Path(f"studies/{name}.nii.gz"))
+    write_phases([trunk.image(GRID, rng) for trunk in trunks], Path(f"studies/{name}.nii.gz"))
     studies = Studies("studies")
     for phase, trunk, state in zip(studies.subject(name).phases, trunks, states, strict=False):
-        studies.save_label(phase, trunk.label(grid), state, author="annotator")
+        studies.save_label(phase, trunk.label(GRID), state, author="annotator")
 
 
 def table():
@@ -136,10 +136,8 @@ def rows_of(name):
 
 
 def test_visits_are_joined_to_the_labs_table_and_compared(pleura):
-    # The trunk has no spine to match, and in the usual coarser voxels its noise passes for a sideways shift.
-    finer = sagittal_grid(3, 9)
-    add_subject("c1_post", [State.EDITED] * 3, [Trunk(), Trunk(20, 4), Trunk(8)], finer)
-    add_subject("c1_pre", [State.EDITED] * 3, grid=finer)
+    add_subject("c1_post", [State.EDITED] * 3, [Trunk(), Trunk(20, 4), Trunk(8)])
+    add_subject("c1_pre", [State.EDITED] * 3)
     Path("lab.csv").write_text(
         "Person;Visit;Age;Cobb;breath_s;Sex;Group\n"
         "C1;pre;6,5;-12;3;girl;Rod\nC1;post;7;=1+1;;f;ROD\nc2;pre;9;;\n"

@@ -31,6 +31,8 @@ _STEPS = 8
 _SETTLED_MM = 0.02
 # RAS axes: a motion along the first that grows along the second.
 _WIDENINGS = ((0, 0), (1, 1), (1, 2))
+# A prior's deviation. With detail on one side only, a free widening and a shift could cancel at any size.
+_WIDENING_MM = 0.1
 # The two images' slopes along an axis must correlate by this much for them to say anything of that axis.
 _LEAST_LIKENESS = 0.3
 _FEWEST_SAMPLES = 300
@@ -115,13 +117,16 @@ def _refined(shift: np.ndarray, points: np.ndarray, images: Sequence[Volume]) ->
     # Each unknown moves the points along one axis, by these amounts.
     axes = [0, 1, 2, *(moves for moves, _ in _WIDENINGS)]
     amounts = np.vstack([np.ones_like(places), places[[along for _, along in _WIDENINGS]]])
+    prior = np.r_[np.zeros(3), np.full(len(_WIDENINGS), _WIDENING_MM**-2)]
     for _ in range(_STEPS):
         moved = moving.at(points + (amounts.T * found) @ np.eye(3)[axes])
         moved *= fixed[0].mean() / (moved[0].mean() or 1)
         residual, slopes = moved[0] - fixed[0], (moved[1:] + fixed[1:])[axes] * amounts / 2
         weights = 1 / (1 + (residual / (3 * np.median(np.abs(residual)) + 1e-9)) ** 2)
-        curvature = (slopes * weights) @ slopes.T
-        step = np.linalg.lstsq(curvature, (slopes * weights) @ residual, rcond=1e-3)[0].clip(-3, 3)
+        pull = prior * np.mean(weights * residual**2)
+        curvature = (slopes * weights) @ slopes.T + np.diag(pull)
+        gradient = (slopes * weights) @ residual + pull * found
+        step = np.linalg.lstsq(curvature, gradient, rcond=1e-3)[0].clip(-3, 3)
         found -= step
         if np.abs(step).max() < _SETTLED_MM:
             break
