@@ -113,3 +113,16 @@ def test_real_dicom(real_data):
         film = read_film(path)
         # The spine and heart are brighter than the upper lungs.
         assert film[90:200, 115:140].mean() > film[60:110, 60:100].mean(), path.name
+
+
+def test_no_warning_names_a_compressed_file_that_is_cut_short(tmp_path):
+    path = write_dicom(tmp_path / "SMITH_John" / "IM1", STORED)
+    dataset = pydicom.dcmread(path)
+    dataset.file_meta.TransferSyntaxUID = JPEG2000Lossless
+    dataset.PixelData = encapsulate([dataset.PixelData])
+    dataset["PixelData"].is_undefined_length = True
+    dataset.save_as(path)
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.warns(UserWarning, match="End of") as warned, pytest.raises(PleuraError, match="cut short"):
+        read_radiograph(path)
+    assert not any("SMITH" in str(warning.message) for warning in warned)

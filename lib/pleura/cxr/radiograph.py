@@ -1,5 +1,6 @@
 """Reading a frontal chest radiograph from DICOM, PNG or JPEG."""
 
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,13 +61,20 @@ def is_dicom_file(path: Path) -> bool:
 def read_dicom_header(path: Path) -> pydicom.Dataset:
     """The header of a frontal chest film. Any other is refused."""
     try:
-        header = pydicom.dcmread(path, stop_before_pixels=True)
+        header = _dataset(path, stop_before_pixels=True)
         check_header(header)
     except PleuraError:
         raise
     except Exception as error:
         raise PleuraError(f"The DICOM header cannot be read: {_without(path, error)}") from error
     return header
+
+
+def _dataset(path: Path, *, stop_before_pixels: bool = False) -> pydicom.Dataset:
+    with io.FileIO(path) as file:
+        # pydicom's warning of a file that is cut short gives this name, and reaches the server's log.
+        file.name = "<DICOM>"
+        return pydicom.dcmread(io.BufferedReader(file), stop_before_pixels=stop_before_pixels)
 
 
 def _without(path: Path, error: Exception) -> str:
@@ -117,9 +125,11 @@ def _check_size(rows: int, columns: int) -> None:
 
 
 def _dicom_pixels(path: Path) -> np.ndarray:
+    read_dicom_header(path)
     try:
-        dataset = pydicom.dcmread(path, defer_size="1 MB")
-        check_header(dataset)
+        dataset = _dataset(path)
+        if "PixelData" not in dataset:
+            raise PleuraError("The DICOM file cannot be decoded: its pixels are missing or cut short.")
         pixels = dataset.pixel_array
         if pixels.ndim == 3:
             is_rgb = dataset.PhotometricInterpretation == "RGB"
