@@ -62,6 +62,12 @@ PRESENT = [
     "Opacities are greater in the right lung than in the left.",
     "Right lung consolidation is worse, and there is new opacity on the left.",
     "NG tube not well seen, diffuse airspace opacities.",
+    "New consolidation in the right upper lobe, with similar changes in the contralateral lung.",
+    "Right upper lobe consolidation with contralateral ground-glass opacity.",
+    "No pneumothorax following line insertion, diffuse bilateral infiltrates as before.",
+    "Almost complete resolution of the bilateral opacities.",
+    "Near-complete resolution of the bilateral opacities.",
+    "Bilateral opacities, pneumonia is unlikely.",
 ]
 ABSENT = [
     "Right lung opacities, most confluent in the right lower lobe.",
@@ -95,6 +101,11 @@ ABSENT = [
     "INDICATION: Known ARDS.\n\nLungs are clear.",
     "Soft tissue edema of the neck.",
     "Right lower lobe opacity, likely edema.",
+    "Unilateral re-expansion pulmonary oedema after drainage.",
+    "Pulmonary edema is unlikely.",
+    "Right lung consolidation with contralateral mediastinal shift.",
+    "Right lower lobe consolidation; the contralateral lung is normal.",
+    "Right lower lobe consolidation with no contralateral opacity.",
 ]
 EQUIVOCAL = [
     "Possible bilateral infiltrates.",

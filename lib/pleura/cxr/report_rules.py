@@ -61,6 +61,12 @@ SPARED_LUNG = r"sparing (?:of )?the (?:right|left) lung(?! (?:ap|bas))"
 SPARED_PART = r"sparing (?:of )?the (?:right|left)|(?:right|left) (?:\w+ ){1,2}(?:sparing|is (?:\w+ )?spared)"
 RIGHT = r"right|rt|rul|rml|rll|midright|middle lobe"
 LEFT = r"left|lt|lul|lll|lingular?|retrocardiac"
+# The other lung than the one just named: "right consolidation with contralateral opacity".
+OPPOSITE = (
+    r"similar \w+ (?:in|of) the contralateral lung"
+    r"|contralateral(?= (?:[\w-]+ ){0,2}(?:opacit|consolidat|infiltrat|air ?-? ?space|ground|o?edema))"
+)
+ONE_SIDE = r"unilateral(?:ly)?|one-sided"
 # These suggest both lungs only where no side is named: "diffuse opacity in the right lung".
 WIDESPREAD = (
     r"(?:in|within|at|throughout|over|of|and|involving) (?:the )?(?:\w+ ){0,2}(?:lungs|bases|apices)"
@@ -93,7 +99,7 @@ CONTEXT = (
         "BACKWARD",
         r"(?:has|have|is|are) (?:\w+ly |since |now )?(?:resolved|cleared|absent)|resolved(?= ?(?:[.,;]|$))"
         r"|(?:not|no longer) (?:\w+ly |well )?(?:seen|identified|present|evident|visuali[sz]ed|visible"
-        r"|appreciated|demonstrated)|: ?(?:none|absent|no(?= ?(?:\.|$)))",
+        r"|appreciated|demonstrated)|(?:is|are) (?:\w+ )?unlikely|: ?(?:none|absent|no(?= ?(?:\.|$)))",
     ),
     (
         UNCERTAIN,
@@ -115,7 +121,8 @@ CONTEXT = (
         r"(?:no|not|without) (?:\w+ ){0,3}(?:changed?|improve\w+|increased?|decreased?|worsening|progression"
         r"|deterioration|difference|clearing|resolution)(?= ?(?:[.,;]|(?:in|of|to|from|since|compared)\b|$))"
         r"|not (?:\w+ly )?(?:changed|improved)"
-        r"|(?:partial|incomplete|near|near complete|some|slight) (?:interval )?(?:resolution|clearing) of"
+        r"|(?:partial|incomplete|near|(?:near|nearly|almost) ?-? ?complete|some|slight) (?:interval )?"
+        r"(?:resolution|clearing) of"
         r"|(?:has|have|is|are) (?:not|partially|nearly|incompletely|not \w+ly) (?:resolved|cleared)"
         r"|(?:partially|nearly|incompletely) resolved"
         r"|not (?:\w+ly )?(?:seen|present|evident) (?:on (?:the )?(?:prior|previous|lateral)|previously)",
@@ -127,8 +134,8 @@ CONTEXT = (
         r"|there (?:is|are)|and the|(?:with|and) (?:persistent|residual|new|stable|increas\w+)"
         r"|(?:,|with|and) ?(?:persist\w+|residual|stable|unchanged|worsening|ongoing|continued|improving"
         r"|similar)"
-        r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?"
-        r"|(?:is|are) (?:unchanged|stable|worse)))",
+        r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?|as before"
+        r"|(?:is|are) (?:unchanged|stable|worse|(?:\w+ )?unlikely)))",
     ),
 )
 

@@ -223,6 +223,8 @@ _PLACE = re.compile(
             "spared_part": rules.SPARED_PART,
             "right": rules.RIGHT,
             "left": rules.LEFT,
+            "opposite": rules.OPPOSITE,
+            "one_side": rules.ONE_SIDE,
             "widespread": rules.WIDESPREAD,
             "paired": rules.PAIRED,
         }.items()
@@ -242,6 +244,10 @@ def _sides(text: str, things: list[Span]) -> list[frozenset[str]]:
     places: list[set[str]] = [set() for _ in things]
     for match in _PLACE.finditer(text) if things else ():
         places[_owner(text, match, things)].update(_places_of(match))
+
+    for earlier, place in zip([set(), *places], places, strict=False):
+        if "opposite" in place and (named := (place & BOTH) or (earlier & BOTH)):
+            place |= BOTH - named
 
     pairs = [(index, index + 1) for index in range(len(things) - 1)]
     joined = [
@@ -290,7 +296,7 @@ def _resolve(place: set[str], thing: Span) -> frozenset[str]:
         return frozenset(named | worst)
     is_plural = thing.text.lower().endswith(("ies", "tes", "ons"))
     is_wide = "widespread" in place or thing.label_ in rules.DIFFUSE or ("paired" in place and is_plural)
-    return BOTH if is_wide else frozenset(worst)
+    return BOTH if is_wide and "one_side" not in place else frozenset(worst)
 
 
 def _decide(mentions: list[Mention]) -> ReportLabel:
