@@ -68,6 +68,7 @@ PRESENT = [
     "Almost complete resolution of the bilateral opacities.",
     "Near-complete resolution of the bilateral opacities.",
     "Bilateral opacities, pneumonia is unlikely.",
+    "Bilateral infiltrates, pneumothorax not seen.",
 ]
 ABSENT = [
     "Right lung opacities, most confluent in the right lower lobe.",
@@ -103,6 +104,7 @@ ABSENT = [
     "Right lower lobe opacity, likely edema.",
     "Unilateral re-expansion pulmonary oedema after drainage.",
     "Pulmonary edema is unlikely.",
+    "Bilateral infiltrates, effusion or pneumothorax are not seen.",
     "Right lung consolidation with contralateral mediastinal shift.",
     "Right lower lobe consolidation; the contralateral lung is normal.",
     "Right lower lobe consolidation with no contralateral opacity.",

@@ -135,7 +135,8 @@ CONTEXT = (
         r"|(?:,|with|and) ?(?:persist\w+|residual|stable|unchanged|worsening|ongoing|continued|improving"
         r"|similar)"
         r"|(?:,|and)(?= (?:(?!or )[\w-]+ ){1,5}(?:persists?|remains?|as before"
-        r"|(?:is|are) (?:unchanged|stable|worse|(?:\w+ )?unlikely)))",
+        r"|(?:is|are) (?:unchanged|stable|worse|(?:\w+ )?unlikely)))"
+        r"|,(?= (?:(?!or |and )[\w-]+ ){0,2}(?:pneumothora\w+|effusions?) (?:is |are )?(?:not|no longer) )",
     ),
 )
 
