@@ -55,7 +55,7 @@ def test_the_operating_point_alerts_and_clears_its_shares_of_absent_films(spread
 
 
 def test_the_command_on_a_table_and_on_a_studies_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(Classifier, "logits", lambda self, films: np.zeros((len(films), 2)))
+    monkeypatch.setattr(Classifier, "logits", lambda self, films: np.tile([0.0, -3.0], (len(films), 1)))
     monkeypatch.chdir(tmp_path)
 
     def run(command):

@@ -199,14 +199,14 @@ def test_with_logins_only_a_reviewer_may_have_an_upload_classified(client, app, 
 
 
 def test_retraining_uses_decided_films_and_serves_only_a_better_model(tmp_path):
-    # The readers call drawn clouds absent and clear lungs present, which no model starts out believing.
+    # The readers call drawn clouds present, but the shipped model does not take them for opacities.
     for seed in range(26):
         write_png(tmp_path / f"{seed}.png", chest(seed, ("bilateral", "absent")[seed % 2]))
     reading = BlindedReading(StudiesFolder(tmp_path))
     for seed in range(26):
         for reader in ("ann", "bo")[: 1 + (seed < 24)]:
-            reading.give(str(seed), reader, (Read.ABSENT, Read.BILATERAL)[seed % 2])
-    recipe = replace(FINE_TUNING, first_trained="norm5", batch=4, epochs=4, learning_rate=0.02)
+            reading.give(str(seed), reader, (Read.BILATERAL, Read.ABSENT)[seed % 2])
+    recipe = replace(FINE_TUNING, first_trained="norm5", batch=4, epochs=8, learning_rate=0.01)
     retrain = partial(retraining.retrain, tmp_path, recipe=recipe)
 
     with pytest.raises(PleuraError, match="have no patient"):
@@ -221,7 +221,7 @@ def test_retraining_uses_decided_films_and_serves_only_a_better_model(tmp_path):
     stopped = retrain(on_progress=lambda done: steps.append(done.steps), should_stop=lambda: len(steps) > 1)
     assert stopped.version is None and not stopped.scores
     verdict = retrain(on_progress=lambda done: steps.append(done.steps))
-    assert steps == list(range(1, 19))
+    assert steps == list(range(1, 37))
     assert verdict.served and verdict.data == {"training_films": 18, "validation_films": 6, "from_version": 0}
     assert len(reading.classifier().calibrated_on) == 6
     ModelVersions(reading.folder, "cxr").use(0)

@@ -108,7 +108,7 @@ def test_the_two_class_baselines():
 
 def test_training_learns_and_saves(shipped, tmp_path):
     cases = [case(seed, READS[seed % 5]) for seed in range(30)]
-    model = train(cases[:20], QUICK, FilmRun(start=shipped, checkpoints=tmp_path))
+    model = train(cases[:20], replace(QUICK, epochs=10), FilmRun(start=shipped, checkpoints=tmp_path))
     model.save(tmp_path)
     loaded = Classifier.load(tmp_path)
     assert loaded.mirrors
