@@ -33,7 +33,7 @@ LEAST_SHARE = dict.fromkeys(INNER_ORGANS, 0.5) | dict.fromkeys((*KIDNEYS, Organ.
 ATELECTASIS_CHANCE = 0.1
 EFFUSION_CHANCE = 0.05
 LESION_CHANCE = 0.15
-IRON_OVERLOAD_CHANCE = 0.1
+IRON_OVERLOAD_CHANCE = 0.17
 LOOKALIKE_CHANCE = 0.3
 # The neighbours that can be as bright as an organ.
 _LOOKALIKES = {
@@ -119,8 +119,8 @@ def _varied(rng: np.random.Generator, signals: np.ndarray) -> np.ndarray:
     """With iron overload, dark marrow, and neighbours as bright as the organs beside them."""
     if rng.random() < IRON_OVERLOAD_CHANCE:
         # Iron from transfusions darkens both organs, and inherited overload the liver alone.
-        for organ in (Tissue.LIVER, Tissue.SPLEEN)[: rng.integers(1, 3)]:
-            signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.6))
+        for organ in (Tissue.LIVER, Tissue.SPLEEN)[: 1 + (rng.random() < 0.75)]:
+            signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.4))
     if rng.random() < 0.4:
         signals[[Tissue.MARROW, Tissue.CORTICAL_BONE]] *= rng.uniform(0.15, 0.8)
     for organ, neighbours in _LOOKALIKES.items():
@@ -138,7 +138,7 @@ def _fill_in_details(rng: np.random.Generator, table: np.ndarray) -> None:
     water = table[:, _WATER]
     fluid = water[Tissue.SPINAL_FLUID] * rng.uniform(0.7, 1.2)
     water[Detail.GUT_GAS] = water[Tissue.COLON] * rng.random() * (rng.random() < 0.6)
-    water[Detail.SPLEEN_VESSEL] = rng.choice(water[[Tissue.SPLEEN, Tissue.LIVER_VESSEL]])
+    water[Detail.SPLEEN_VESSEL] = rng.choice(water[[Tissue.SPLEEN, Tissue.LIVER_VESSEL]], p=(0.3, 0.7))
     lesion = rng.choice([fluid, water[Tissue.LIVER] * rng.uniform(0.6, 1.8)])
     water[Detail.LIVER_LESION] = lesion if rng.random() < LESION_CHANCE else water[Tissue.LIVER]
     for kidney, cyst in zip(KIDNEY_TISSUES, KIDNEY_CYSTS, strict=True):

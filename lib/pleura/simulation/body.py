@@ -12,6 +12,7 @@ from pleura.simulation.details import add_details
 from pleura.simulation.sources import Source, place_source
 from pleura.simulation.thorax import complete_thorax
 from pleura.simulation.tissues import PARTS
+from pleura.simulation.variants import reshape_liver_and_spleen
 from pleura.simulation.wall import add_bone_cortex, add_wall
 
 VOXEL_MM = 2.5
@@ -26,11 +27,21 @@ class Body:
     cavity: Cavity
 
 
-def build_body(rng: np.random.Generator, source: Source | None = None, *, voxel_mm: float = VOXEL_MM) -> Body:
+def build_body(
+    rng: np.random.Generator,
+    source: Source | None = None,
+    *,
+    voxel_mm: float = VOXEL_MM,
+    varied: bool = False,
+) -> Body:
+    """If `varied`, the liver and the spleen may have unusual shapes."""
     canvas, cavity = Canvas(rng, voxel_mm), Cavity.random(rng)
     outline = place_source(canvas, source) if source else None
     complete_abdomen(canvas, cavity)
     complete_thorax(canvas, cavity)
-    add_details(canvas, add_wall(canvas, outline))
+    within_wall = add_wall(canvas, outline)
+    if varied:
+        reshape_liver_and_spleen(canvas, within_wall)
+    add_details(canvas, within_wall)
     add_bone_cortex(canvas)
     return Body(canvas.tissues, {organ: canvas.bounds(*parts) for organ, parts in PARTS.items()}, cavity)

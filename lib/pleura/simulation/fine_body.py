@@ -66,7 +66,7 @@ def build_fine_body(
     *,
     voxel_mm: float = VOXEL_MM / 2,
 ) -> FineBody:
-    body, canvas = build_body(rng, source, voxel_mm=2 * voxel_mm), Canvas(rng, 2 * voxel_mm)
+    body, canvas = build_body(rng, source, voxel_mm=2 * voxel_mm, varied=True), Canvas(rng, 2 * voxel_mm)
     canvas.tissues = body.tissues
     for organ in (*LUNGS, Organ.LIVER):
         canvas.fill(canvas.mask(PARTS[organ][1]), PARTS[organ][0], over=PARTS[organ][1:])
