@@ -13,7 +13,7 @@ from pleura.imaging.organs import INNER_ORGANS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.structures import RIGHT_HEMIDIAPHRAGM, OwnStructure
 from pleura.imaging.volume import Grid, Volume
-from pleura.networks.click_head import FORMER_FEATURE_COUNTS, ClickHead
+from pleura.networks.click_head import FORMER_FEATURE_COUNT, ClickHead
 from pleura.networks.runtime import save_weights
 from pleura.segmentation.clicks import Scope, lasso, refine
 from pleura.segmentation.corrections import MaskChange, Slices, with_mask
@@ -223,10 +223,9 @@ def test_signed_distances_are_those_of_the_whole_slice():
             np.testing.assert_allclose(plane, np.where(mask, inside, -outside).clip(-8, 8), atol=tolerance)
 
 
-@pytest.mark.parametrize("feature_count", FORMER_FEATURE_COUNTS)
-def test_a_former_click_head_gives_way_to_the_shipped_one(tmp_path, segmenter, feature_count):
+def test_a_former_click_head_gives_way_to_the_shipped_one(tmp_path, segmenter):
     folder = shutil.copytree(shipped_model("dmri"), tmp_path / "model")
-    save_weights(ClickHead(feature_count), folder / "clicks.safetensors")
+    save_weights(ClickHead(FORMER_FEATURE_COUNT), folder / "clicks.safetensors")
     assert Model.load(folder).click_head[0].weight.equal(segmenter.model.click_head[0].weight)
 
 

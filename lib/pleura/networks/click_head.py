@@ -3,8 +3,8 @@
 from torch import nn
 
 FEATURE_COUNT = 34
-# Stored models may hold a head that read other features.
-FORMER_FEATURE_COUNTS = (22, 38)
+# Models that Pleura 0.1 stored hold a head that read other features.
+FORMER_FEATURE_COUNT = 22
 WIDTH = 64
 
 

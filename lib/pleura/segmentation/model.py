@@ -13,7 +13,7 @@ from pleura.files import shipped_model, write_json
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import OwnStructure
 from pleura.networks.abcnet import PAPER_SIZE, ABCNet, ABCNetSize
-from pleura.networks.click_head import FORMER_FEATURE_COUNTS, ClickHead
+from pleura.networks.click_head import FORMER_FEATURE_COUNT, ClickHead
 from pleura.networks.confidence_head import ConfidenceHead
 from pleura.networks.dlr import DLR
 from pleura.networks.edge_net import EdgeNet
@@ -137,10 +137,9 @@ def _definition() -> Any:
 def _click_head(folder: Path) -> ClickHead:
     """A head that reads former features gives way to the shipped one, which suits any model."""
     path = _weights(folder, "clicks")
-    for count in FORMER_FEATURE_COUNTS:
-        with suppress(PleuraError):
-            load_weights(ClickHead(count), path)
-            path = _weights(shipped_model("dmri"), "clicks")
+    with suppress(PleuraError):
+        load_weights(ClickHead(FORMER_FEATURE_COUNT), path)
+        path = _weights(shipped_model("dmri"), "clicks")
     return load_weights(ClickHead(), path)
 
 
