@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import pkgutil
 import sys
 
@@ -23,6 +24,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # NumPy's idle threads would spin on the cores that torch needs. They start when it is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Windows writes redirected output in a code page that lacks most letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
