@@ -5,7 +5,7 @@
 >>> first = pleura.segment(phases[0])
 >>> pleura.save(first, "masks/phase0.seg.nrrd")
 
-Correct that file in 3D Slicer, and carry the result through the cycle:
+Correct that file in 3D Slicer and save it. Then carry the result through the cycle:
 
 >>> corrected = pleura.load_label("masks/phase0.seg.nrrd", phases[0])
 >>> for number, prediction in enumerate(pleura.propagate(phases, {0: corrected})):

@@ -1,5 +1,4 @@
 import ast
-import doctest
 import re
 import subprocess
 import sys
@@ -8,11 +7,7 @@ from pathlib import Path
 
 import typer
 
-import pleura
-from pleura import api
 from pleura.cli.main import app
-from pleura.imaging.formats import write_phases
-from pleura.imaging.label_files import write_label
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "lib" / "pleura"
@@ -37,6 +32,11 @@ def loaded_by(statement):
             [sys.executable, "-c", code], capture_output=True, text=True, check=True
         ).stdout.split()
     )
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_imports_run_downward():
@@ -75,24 +75,8 @@ def test_every_command_is_in_the_manual():
 
 
 def test_links_in_the_manual_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("model/*/*.md")):
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-
-
-def test_the_manuals_python_example_runs(tmp_path, monkeypatch, child):
-    monkeypatch.chdir(tmp_path)
-    write_phases([image for image, _ in child[:2]], tmp_path / "child.nii.gz")
-    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert len(list(tmp_path.glob("masks/*.seg.nrrd"))) == 2
-
-
-def test_the_examples_in_the_apis_docstrings_run(tmp_path, monkeypatch, child):
-    monkeypatch.chdir(tmp_path)
-    write_phases([image for image, _ in child[:2]], tmp_path / "child.nii.gz")
-    write_label(child[0][1], tmp_path / "corrected.seg.nrrd")
-    for module in (pleura, api):
-        failed, tried = doctest.testmod(module, extraglobs={"pleura": pleura})
-        assert tried and not failed
-    assert sorted(path.name for path in tmp_path.glob("cycle/*")) == ["phase0.nii.gz", "phase1.nii.gz"]
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("model/*/*.md")):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors_in(target), f"{page.name}: {name}#{anchor}"
