@@ -19,16 +19,22 @@ WRONG_SIDES = (
 )
 UPSIDE_DOWN = "The lungs lie below the abdomen: check the orientation in the header."
 BACK_TO_FRONT = "The kidneys lie at the front: check the orientation in the header."
+TOO_LARGE = "The organs are too large even for an adult: check the voxel size in the header."
+TOO_SMALL = "The organs are too small even for an infant: check the voxel size in the header."
 # From a small infant to a very large adult.
 TRUNK_DEPTH_MM = (75, 450)
 VOLUME_ML: dict[Structure, tuple[int, int]] = {
     **dict.fromkeys(LUNGS, (45, 5500)),
-    **dict.fromkeys(KIDNEYS, (10, 600)),
+    **dict.fromkeys(KIDNEYS, (5, 600)),
     Organ.LIVER: (100, 5000),
-    Organ.SPLEEN: (8, 3000),
+    Organ.SPLEEN: (5, 3000),
 }
+# Their volumes tell the scale, whereas disease can make a kidney or a spleen almost any size.
+LARGE_ORGANS = (*LUNGS, Organ.LIVER)
 # Air is -1000 in a CT, and a magnitude image is never negative.
 CT_AIR_BELOW = -800
+# Fat and soft tissue in a CT whose intercept of -1024 was lost. An MRI's tissues spread far wider.
+UNSIGNED_CT_TISSUE = (850, 1250)
 # The liver and the spleen must lie this part of the trunk's width apart to tell the sides.
 SIDES_APART = 0.1
 DOUBTFUL_BELOW = 0.72
@@ -39,13 +45,13 @@ def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[Sli
     if _has_ct_values(image.array):
         return (CT,)
     boxes = {organ: box for organ in label.traced_organs if (box := Box.around(label.mask(organ)))}
-    if found and (merge(found[0]) is None or Organ.SKIN not in boxes or len(boxes) < 2):
+    if found and (merge(found[0]) is None or Organ.SKIN not in boxes or _lacks_organs(boxes, scan)):
         return (NO_TRUNK,)
     problems = [
-        _wrong_size(boxes, scan),
+        _wrong_depth(boxes, scan) or _wrong_volumes(boxes, label),
         NO_TRUNK if _lungs_are_bright(scan, label) else "",
         WRONG_SIDES if found and _sides_are_swapped(found, boxes) else "",
-        _wrong_way_round(boxes),
+        _wrong_way_round(boxes, scan),
     ]
     return tuple(filter(None, problems))
 
@@ -58,21 +64,50 @@ def mostly_doubtful(confidence: Mapping[Structure, float]) -> tuple[str, ...]:
 
 def organ_problems(organ: Structure, label: Label) -> tuple[str, ...]:
     """Whether an organ is too large for any person or, if wholly in view, too small."""
-    if organ not in VOLUME_ML or (box := Box.around(mask := label.mask(organ))) is None:
+    if organ not in VOLUME_ML or (box := Box.around(label.mask(organ))) is None:
         return ()
-    volume_ml, (least, most) = np.count_nonzero(mask) * label.grid.voxel_ml, VOLUME_ML[organ]
-    whole = (box.lower > 0).all() and (box.upper < label.grid.shape).all()
-    if volume_ml > most or (whole and volume_ml < least):
-        return (f"Its volume of {volume_ml:.0f} mL is outside the usual {least} to {most} mL.",)
+    volume_ml, (least, most) = _volume_ml(label, organ), VOLUME_ML[organ]
+    if volume_ml > most:
+        return (f"Its volume is over {most} mL, which is too large even for an adult.",)
+    if volume_ml < least and _is_whole(box, label):
+        return (f"Its volume is under {least} mL, which is too small even for an infant.",)
     return ()
+
+
+def _volume_ml(label: Label, organ: Structure) -> float:
+    return np.count_nonzero(label.mask(organ)) * label.grid.voxel_ml
+
+
+def _is_whole(box: Box, label: Label) -> bool:
+    return bool((box.lower > 0).all() and (box.upper < label.grid.shape).all())
 
 
 def _has_ct_values(array: np.ndarray) -> bool:
     sample = array[::4, ::4, ::4]
-    return bool((sample < CT_AIR_BELOW).mean() > 0.02 and (np.abs(sample) < 150).mean() > 0.05)
+    if (sample < CT_AIR_BELOW).mean() > 0.02:
+        return bool((np.abs(sample) < 150).mean() > 0.05)
+    least, most = UNSIGNED_CT_TISSUE
+    body = sample[sample > 500]
+    return bool(body.size > 0.05 * sample.size and ((body > least) & (body < most)).mean() > 0.8)
 
 
-def _wrong_size(boxes: Mapping[Organ, Box], scan: Volume) -> str:
+def _lacks_organs(boxes: Mapping[Organ, Box], scan: Volume) -> bool:
+    """A view that holds an abdominal organ from its top to its bottom also shows one of its neighbours."""
+    inner = [organ for organ in boxes if organ is not Organ.SKIN]
+    if len(inner) != 1 or inner[0] in LUNGS:
+        return not inner
+    return bool(boxes[inner[0]].lower[2] > 0 and boxes[inner[0]].upper[2] < scan.grid.shape[2])
+
+
+def _wrong_volumes(boxes: Mapping[Organ, Box], label: Label) -> str:
+    volumes_ml = {organ: _volume_ml(label, organ) for organ in LARGE_ORGANS if organ in boxes}
+    if any(ml > VOLUME_ML[organ][1] for organ, ml in volumes_ml.items()):
+        return TOO_LARGE
+    small = all(ml < VOLUME_ML[organ][0] for organ, ml in volumes_ml.items())
+    return TOO_SMALL if small and any(_is_whole(boxes[organ], label) for organ in volumes_ml) else ""
+
+
+def _wrong_depth(boxes: Mapping[Organ, Box], scan: Volume) -> str:
     if (trunk := boxes.get(Organ.SKIN)) is None:
         return ""
     depth_mm = trunk.size[1] * scan.grid.spacing[1]
@@ -107,16 +142,15 @@ def _sides_are_swapped(found: Sequence[SliceBoxes], boxes: Mapping[Organ, Box]) 
     return False
 
 
-def _wrong_way_round(boxes: Mapping[Organ, Box]) -> str:
+def _wrong_way_round(boxes: Mapping[Organ, Box], scan: Volume) -> str:
     def middle(organs: Sequence[Organ], axis: int) -> float:
         places = [boxes[organ].centre[axis] for organ in organs if organ in boxes]
         return float(np.mean(places)) if places else np.nan
 
     if middle(LUNGS, 2) < middle((*KIDNEYS, Organ.LIVER), 2):
         return UPSIDE_DOWN
-    if (
-        Organ.SKIN in boxes
-        and middle(KIDNEYS, 1) > middle([Organ.SKIN], 1) + 0.12 * boxes[Organ.SKIN].size[1]
-    ):
-        return BACK_TO_FRONT
-    return ""
+    trunk = boxes.get(Organ.SKIN)
+    # A view that leaves out the front of the body has the kidneys in its front half.
+    if trunk is None or trunk.upper[1] == scan.grid.shape[1]:
+        return ""
+    return BACK_TO_FRONT if middle(KIDNEYS, 1) > trunk.centre[1] + 0.12 * trunk.size[1] else ""
