@@ -74,6 +74,15 @@ def test_the_summary_has_each_organs_volume_confidence_and_flags(tmp_path):
     assert rows["spleen"][1:] == ["0.4", "equivocal; it is too small"]
 
 
+def test_the_summary_says_which_volumes_the_field_of_view_cuts(tmp_path):
+    image = toy_image().canonical()
+    write_volume(image.with_array(image.array[..., :18]), tmp_path / "bases.nii.gz")
+    assert "field of view" not in run("segment bases.nii.gz -o out").stdout
+    rows = summary(tmp_path / "out")
+    cut = {organ for (_, organ), row in rows.items() if row["flags"] == "cut by the field of view"}
+    assert cut == {"skin", "left_lung", "right_lung"}
+
+
 def test_a_second_command_adds_its_rows_and_renews_its_own(tmp_path):
     run("segment other.nii.gz child1 -o out")
     first = summary(tmp_path / "out")

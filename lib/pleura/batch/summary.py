@@ -6,8 +6,10 @@ from typing import TypedDict
 
 import numpy as np
 
+from pleura.analysis.measures import CUT
 from pleura.imaging.organs import Organ
 from pleura.imaging.structures import Structure
+from pleura.motion.solid_organs import is_cut
 from pleura.segmentation.prediction import Prediction
 from pleura.studies.results import ResultFolder
 
@@ -38,14 +40,15 @@ def summary_rows(phase_id: str, prediction: Prediction) -> list[SummaryRow]:
     }
     for organ in sorted(label.known.union(Organ)):
         flags = [flag for flag, organs in marked.items() if organ in organs]
-        volume_ml = round(np.count_nonzero(label.mask(organ)) * label.grid.voxel_ml, 2)
+        mask = label.mask(organ)
+        volume_ml = round(np.count_nonzero(mask) * label.grid.voxel_ml, 2)
         rows.append(
             SummaryRow(
                 id=phase_id,
                 organ=organ.key,
                 volume_ml=float(volume_ml) if organ in label.known - label.out_of_view else None,
                 confidence=round(float(prediction.confidence[organ]), 3) if organ in label.traced else None,
-                flags=_BETWEEN_FLAGS.join([*flags, *prediction.flags.get(organ, ())]),
+                flags=_BETWEEN_FLAGS.join([*flags, *prediction.flags.get(organ, ()), *[CUT] * is_cut(mask)]),
             )
         )
     return rows
@@ -63,6 +66,6 @@ def remarks(rows: Sequence[SummaryRow]) -> str:
         for flag in filter(None, row["flags"].split(_BETWEEN_FLAGS)):
             if flag == EQUIVOCAL:
                 flagged["check"].append(f"{row['organ']} ({row['confidence']:.2f})")
-            elif flag not in (ABSENT, OUT_OF_VIEW):
+            elif flag not in (ABSENT, OUT_OF_VIEW, CUT):
                 flagged.setdefault(flag.rstrip("."), []).append(row["organ"])
     return "".join(f"  {heading}: {', '.join(organs)}" for heading, organs in flagged.items() if organs)
