@@ -83,6 +83,17 @@ def test_what_was_learnt_from_a_withdrawn_image_is_dropped(trainer):
     assert trainer.reached == pytest.approx(reached)
 
 
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [({"a": "1"}, "has trained counts"), ({"a": "2"}, "full time"), ({"b": "1"}, "dropped")],
+)
+def test_the_next_run_says_what_becomes_of_a_stopped_one(trainer, caplog, labels, words):
+    trainer.run({"a": "1"}, stop_after=2)
+    assert not caplog.text
+    trainer.run(labels)
+    assert words in caplog.text
+
+
 def test_one_run_at_a_time(trainer, tmp_path):
     def second():
         with pytest.raises(ConflictError, match="already being trained"):

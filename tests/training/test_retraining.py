@@ -1,4 +1,5 @@
 import csv
+import shutil
 from dataclasses import replace
 from functools import cache
 
@@ -166,6 +167,13 @@ def test_a_run_stops_resumes_and_never_trains_on_the_validation_person(tmp_path,
     assert not torch.equal(*(Model.load(versions.folder(n)).abcnet.stem.weight for n in (0, 1)))
     assert "Version 1 (served)" in run("models", "--studies", tmp_path, "--use", 1)
     assert "trained on them: 2 people" in run("evaluate", "--studies", tmp_path, "--model", tmp_path)
+
+
+def test_evaluate_warns_of_a_model_that_has_lost_its_record(tmp_path, child):
+    studies = studies_of(tmp_path / "studies", child[:1], "a", ABDOMEN, phases=(0,))
+    copy = shutil.copytree(ModelVersions(studies).folder(), tmp_path / "copy")
+    assert "version.json" not in run("evaluate", "--studies", studies.path)
+    assert "no readable version.json" in run("evaluate", "--studies", studies.path, "--model", copy)
 
 
 def test_the_train_button_takes_a_real_run_to_its_verdict(tmp_path, child):

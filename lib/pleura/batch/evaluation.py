@@ -12,6 +12,7 @@ from pleura.analysis.evaluation import SCORE_COLUMNS, Score, compare_pairs, scor
 from pleura.batch.own_masks import with_own_masks
 from pleura.batch.tasks import TaskRunner
 from pleura.errors import PleuraError
+from pleura.files import shipped_model
 from pleura.imaging.formats import extension_of
 from pleura.imaging.label_files import read_label
 from pleura.segmentation.segmenter import Segmenter
@@ -23,7 +24,7 @@ from pleura.training.loop import Progress
 from pleura.training.recipes import DEFAULT_MINUTES, recipe_named
 from pleura.training.run import Run
 from pleura.training.split import TrainingImages
-from pleura.training.versions import model_folder
+from pleura.training.versions import RECORD_FILE, model_folder, read_record
 
 REPEAT = "repeat"
 
@@ -131,8 +132,15 @@ class Evaluation:
             )
         if seen:
             self._cycles = [cycle for cycle in self._cycles if cycle.person not in seen]
-            self._on_note(f"Left out, because the model was trained on them: {len(seen)} people.")
-        return Segmenter.load(folder)
+            people = "1 person" if len(seen) == 1 else f"{len(seen)} people"
+            self._on_note(f"Left out, because the model was trained on them: {people}.")
+        segmenter = Segmenter.load(folder)
+        if read_record(folder) is None and not folder.samefile(shipped_model("dmri")):
+            self._on_note(
+                f"The model has no readable {RECORD_FILE} to tell whom it was trained on, so everyone is "
+                "scored. If it learnt from any of these people, the scores are too high."
+            )
+        return segmenter
 
     def _score_all(self, name: str, work: Callable[[Example], list[Score]]) -> None:
         examples = [example for cycle in self._cycles for example in cycle.examples.values()]

@@ -1,6 +1,7 @@
 """How either app retrains: take the lock, train or resume, validate, and publish a version."""
 
 import hashlib
+import logging
 import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack
@@ -17,6 +18,8 @@ from pleura.training import ranks
 from pleura.training.loop import Progress
 from pleura.training.run import Run, Stopped, rewind
 from pleura.training.versions import ModelVersions, Verdict, model_files
+
+logger = logging.getLogger(__name__)
 
 # Ours: a smaller rise in a validation score is noise, and no reason to change models in mid-study.
 LEAST_GAIN = 0.003
@@ -118,8 +121,15 @@ def _prepare_checkpoints(checkpoints: Path, start: Path, labels: Mapping[str, st
     record = checkpoints / "run.json"
     earlier = read_side_file(record)
     model = hashlib.sha256(b"".join(file.read_bytes() for file in model_files(start))).hexdigest()
+    had_begun = any(checkpoints.glob("[!.]*.pt"))
     if earlier.get("model") != model or not earlier.get("labels", {}).keys() <= labels.keys():
         shutil.rmtree(checkpoints, ignore_errors=True)
+        note = "The stopped run is dropped, because its starting model or one of its images is gone."
     elif earlier.get("labels") != labels:
         rewind(checkpoints)
+        note = "The labels have changed, so the stopped run goes on from its weights for the full time."
+    else:
+        note = "The stopped run goes on, and the time that it has trained counts."
+    if had_begun:
+        logger.warning(note)
     write_json(record, {"model": model, "labels": dict(labels)})

@@ -65,7 +65,7 @@ class ModelVersions:
 
     def all(self) -> list[Verdict]:
         """Oldest first, with those that were never served."""
-        damaged = Verdict(False, f"Its {RECORD_FILE} is damaged.")
+        damaged = Verdict(False, f"Its {RECORD_FILE} is missing or damaged.")
         return [
             replace(read_record(folder) or damaged, version=int(folder.name[1:]))
             for folder in sorted(self.path.glob("v[0-9][0-9][0-9][0-9]"))

@@ -49,7 +49,7 @@ def models(
     print(f"Version {SHIPPED}{marks.get(SHIPPED, '')}: shipped with Pleura")
     for verdict in versions.all():
         data = {
-            name: f"{len(value)} images" if isinstance(value, list) else value
+            name: f"{len(value)} image{'s' * (len(value) != 1)}" if isinstance(value, list) else value
             for name, value in verdict.data.items()
             if name not in ("imported", "forerunners")
         }
