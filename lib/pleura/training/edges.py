@@ -1,5 +1,6 @@
 """The edge network's training batches: patches of slices, each with faulty drafts of its organs."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -7,11 +8,11 @@ import numpy as np
 import torch
 
 from pleura.imaging.boxes import Box
-from pleura.imaging.organs import INNER_ORGANS
+from pleura.imaging.organs import INNER_ORGANS, Organ
 from pleura.networks.edge_net import EdgeNet
 from pleura.networks.runtime import channels_last, device, fast_precision
 from pleura.segmentation.crops import GAMMA
-from pleura.segmentation.edges import EDGE_CLASSES, pixel_mm, slice_axis
+from pleura.segmentation.edges import EDGE_CLASS, EDGE_CLASSES, pixel_mm, slice_axis
 from pleura.segmentation.standardisation import SCALE
 from pleura.simulation.noise import slice_noise
 from pleura.training.cases import Case, NextCase
@@ -27,7 +28,8 @@ STRAY_CHANCE = 0.35
 UNLIKE_LEAK_CHANCE = 0.3
 MISSED_CHANCE = 0.05
 SWOLLEN_CHANCE = 0.25
-RELIT_CHANCE = 0.12
+# The logarithm of a relit organ's signal against its own.
+RELIGHTING = (-2.2, 0.3)
 MIRRORED_CHANCE = 0.2
 # Drafts are made at half the patch's resolution.
 _HALF = (SIDE // 2, SIDE // 2)
@@ -44,13 +46,20 @@ class Patch:
 
 
 class EdgeLoss:
-    """Draws a batch and returns the edge network's loss on it."""
+    """Draws a batch and returns the edge network's loss on it.
 
-    def __init__(self, network: EdgeNet, next_case: NextCase, rng: np.random.Generator) -> None:
-        self._network, self._next_case, self._rng = network, next_case, rng
+    With `relit_chance`, a liver or a spleen gets another signal: a few real scans would teach only one.
+    """
+
+    def __init__(
+        self, network: EdgeNet, next_case: NextCase, rng: np.random.Generator, relit_chance: float = 0
+    ) -> None:
+        self._network, self._next_case, self._rng, self._relit_chance = network, next_case, rng, relit_chance
 
     def __call__(self) -> torch.Tensor:
-        patches = [draw_patch(self._rng, self._next_case()) for _ in range(PATCHES_PER_BATCH)]
+        patches = [
+            draw_patch(self._rng, self._next_case(), self._relit_chance) for _ in range(PATCHES_PER_BATCH)
+        ]
 
         def batch(field: str) -> torch.Tensor:
             return torch.from_numpy(np.stack([getattr(patch, field) for patch in patches])).to(device())
@@ -62,7 +71,7 @@ class EdgeLoss:
         return outline_losses(*by_class).mean()
 
 
-def draw_patch(rng: np.random.Generator, case: Case) -> Patch:
+def draw_patch(rng: np.random.Generator, case: Case, relit_chance: float = 0) -> Patch:
     """A patch of a slice through an organ, or just beside one, scaled and turned a little."""
     grid, axis = case.scan.grid, slice_axis(case.scan.grid)
     boxes = [box for organ, box in case.boxes.items() if organ in INNER_ORGANS]
@@ -88,7 +97,11 @@ def draw_patch(rng: np.random.Generator, case: Case) -> Patch:
 
     image = case.scan.array.take(index, axis)
     targets, neighbours = (masks(case.flat.take(at, axis)) for at in (index, beside))
-    brightness = _augmented(rng, warped(image) / SCALE[1], targets)
+    values = warped(image) / SCALE[1]
+    for organ in (Organ.LIVER, Organ.SPLEEN):
+        if (target := targets[EDGE_CLASS[organ]]).any() and rng.random() < relit_chance:
+            values = _relit(rng, values, target)
+    brightness = _with_other_contrast(rng, values)
     weights = np.stack([warped(plane) > 0.99 for plane in _trusted(case, axis, index)]).astype(np.float32)
     drafts = _faulty_drafts(rng, brightness, targets, neighbours, 2 * step_mm)
     return Patch(brightness, drafts * weights.any(axis=(1, 2), keepdims=True), targets, weights)
@@ -125,13 +138,17 @@ def _noise(rng: np.random.Generator, shape: tuple[int, ...], wavelength: float) 
     return slice_noise(rng, (1, *shape), wavelength)[0]
 
 
-def _augmented(rng: np.random.Generator, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Brightness under another contrast and shading; now and then with one solid organ darker or lighter."""
-    organ = targets[rng.integers(1, len(targets))]
-    if rng.random() < RELIT_CHANCE and organ.any():
-        usual = float(np.median(values[organ > 0.5 * organ.max()]))
-        core = cv2.GaussianBlur(organ, (0, 0), 1) ** 2
-        values = values - np.float32(rng.uniform(-0.3, 0.7)) * np.minimum(values, usual) * core
+def _relit(rng: np.random.Generator, values: np.ndarray, organ: np.ndarray) -> np.ndarray:
+    """The organ's own signal scaled, as by iron. Bright vessels stay, and no bright rim is left."""
+    usual = float(np.median(values[organ > 0.5 * organ.max()]))
+    around = cv2.dilate(organ, np.ones((9, 9), np.uint8)) - organ > 0.5
+    background = min(float(np.quantile(values[around], 0.3)) if around.any() else 0, usual / 2)
+    share = ((values - background) / (usual - background + 1e-4)).clip(0, 1)
+    share *= (2 * cv2.GaussianBlur(organ, (0, 0), 1)).clip(0, 1)
+    return values - share * np.minimum(values, 1.15 * usual) * (1 - math.exp(rng.uniform(*RELIGHTING)))
+
+
+def _with_other_contrast(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
     shading = np.exp(rng.normal(0, 0.1) + rng.uniform(0, 0.12) * _noise(rng, values.shape, 70))
     return (values.clip(0) ** (GAMMA * rng.lognormal(0, 0.15)) * shading).astype(np.float32)
 

@@ -22,6 +22,7 @@ from pleura.training.slices import RecognitionLoss
 # The edge network learns a lab's way of tracing in far less time than ABCNet does.
 SHARES = {"dlr": 0.04, "abcnet": 0.36, "edges": 0.6}
 REHEARSED_SHARE = 0.35
+RELIT_CHANCE = 0.35
 DLR_RATE = 3e-4
 ABCNET_RATE = 8e-4
 EDGE_RATE = 1.2e-3
@@ -51,9 +52,8 @@ def finetune(start: Model, examples: Sequence[Example], run: Run) -> Model:
     assert model.edges is not None
     network = model.edges.network
     optimisers = optimisers_for(network, EDGE_RATE, pretrained=network.backbone)
-    run.stage(
-        "edges", spans["edges"], network, EdgeLoss(network, rehearsing(simulator.slabs()), rng), optimisers
-    )
+    loss = EdgeLoss(network, rehearsing(simulator.slabs()), rng, RELIT_CHANCE)
+    run.stage("edges", spans["edges"], network, loss, optimisers)
     for tuned, first in ((model.dlr, start.dlr), (model.abcnet, start.abcnet), (network, edges.network)):
         for weight, before in zip(tuned.state_dict().values(), first.state_dict().values(), strict=True):
             if weight.is_floating_point():

@@ -38,8 +38,8 @@ from pleura.training.slices import RecognitionLoss
 # Each network's share of the time, in the order of training: the later ones learn from the earlier ones.
 SHARES = {"dlr": 0.1, "abcnet": 0.45, "clicks": 0.03, "edges": 0.37, "confidence": 0.05}
 RATES = {"dlr": 2e-3, "abcnet": 5e-3, "clicks": 6e-3, "edges": 3e-3, "confidence": 1e-2}
-# At its full rate a trained ABCNet would first lose much of what it knows.
-CONTINUED_ABCNET_RATE = 1.5e-3
+# At its full rate a trained network would first lose much of what it knows.
+CONTINUED_RATES = {"dlr": 8e-4, "abcnet": 1.5e-3, "edges": 1.2e-3}
 
 
 def pretrain(
@@ -57,10 +57,11 @@ def pretrain(
     if only and start is None:
         raise PleuraError("To train only some networks, give a model for the others with --start.")
     model = Model.load(start) if start else initial_model()
+    rates = RATES | CONTINUED_RATES if start else dict(RATES)
     if model.edges is None and (not only or {"edges", "confidence"} & set(only)):
         if only and not {"edges", "confidence"} <= set(only):
             raise PleuraError(f"The model in {start} has no edge stage yet: train both edges and confidence.")
-        edge_net = EdgeNet()
+        edge_net, rates["edges"] = EdgeNet(), RATES["edges"]
         _load_imagenet(edge_net.backbone)
         model = replace(model, edges=EdgeStage(placed(edge_net), placed(ConfidenceHead())))
     sources = [source for source in read_sources(anatomy) if source.name not in leave_out]
@@ -69,8 +70,7 @@ def pretrain(
     rng = np.random.default_rng()
     simulator = Simulator(rng, model.standard_median, sources, textures)
     for name, span in time_spans({name: share for name, share in SHARES.items() if name in (only or SHARES)}):
-        rate = CONTINUED_ABCNET_RATE if start and name == "abcnet" else RATES[name]
-        _train(name, span, rate, model, simulator, rng, run)
+        _train(name, span, rates[name], model, simulator, rng, run)
     ranks.from_leader(lambda: model.save(output))
 
 
