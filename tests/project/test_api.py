@@ -3,14 +3,17 @@
 import doctest
 import re
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import pleura
 from pleura import Label, Organ, PleuraError, Prediction, Volume, api
+from pleura.cli.main import app
 from pleura.imaging.formats import read_header, write_phases, write_volume
 from pleura.imaging.label_files import write_label
 from pleura.imaging.structures import OwnStructure
@@ -112,3 +115,12 @@ def test_save_replaces_an_unchanged_prediction_and_nothing_else(name):
         with pytest.raises(PleuraError, match="not an unchanged prediction"):
             pleura.save(PREDICTION, file)
         assert file.read_bytes() == before
+
+
+def test_an_organ_named_as_text_is_refused(child):
+    with pytest.raises(pleura.PleuraError, match=r"'liver' is not an organ.*Organ\.LIVER"):
+        child[0][1].mask("liver")
+
+
+def test_the_command_tells_its_version():
+    assert CliRunner().invoke(app, ["--version"]).output == f"Pleura {version('pleura')}\n"

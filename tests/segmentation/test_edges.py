@@ -84,3 +84,18 @@ def test_a_patch_keeps_image_and_label_together_and_trusts_only_what_was_traced(
     )
     unreadable = Case.of(image, Label(label.flat, unreadable=np.ones(grid.shape, bool)), 1400)
     assert not draw_patch(rng, unreadable).weights.any()
+
+
+def test_a_relit_liver_is_mostly_darker_and_keeps_no_bright_rim():
+    rng, grid = np.random.default_rng(0), grid_of(SPACINGS[1])
+    liver, kidney = ball(grid, (80, 70, 95), 40), ball(grid, (75, 75, 25), 18)
+    image = Volume(300.0 + 700 * (liver | kidney) + rng.random(grid.shape), grid.affine)
+    case = Case.of(image, Label.from_masks({Organ.LIVER: liver}, grid), 1400)
+    contrasts = {}
+    for chance in (0, 1):
+        patches = [draw_patch(rng, case, chance) for _ in range(20)]
+        livers = [patch.brightness[patch.targets[2] > 0.99] for patch in patches]
+        livers = [values for values in livers if values.size > 300]
+        contrasts[chance] = np.median([np.median(values) for values in livers])
+        assert all(values.max() < 1.7 * np.median(values) for values in livers)
+    assert contrasts[1] < 0.75 * contrasts[0]

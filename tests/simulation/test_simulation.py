@@ -6,10 +6,10 @@ from scipy import ndimage
 from pleura.imaging.formats import write_phases
 from pleura.imaging.organs import KIDNEYS, LUNGS, Organ
 from pleura.imaging.volume import Volume
-from pleura.simulation import appearance
+from pleura.simulation import appearance, variants
 from pleura.simulation.appearance import Appearance
 from pleura.simulation.body import build_body
-from pleura.simulation.canvas import canvas_grid
+from pleura.simulation.canvas import Canvas, canvas_grid
 from pleura.simulation.contrast import Sequence
 from pleura.simulation.ct import read_textures, set_in_bowel, set_in_wall
 from pleura.simulation.fine_body import build_fine_body
@@ -127,3 +127,23 @@ def test_ct_texture_replaces_wall_and_bowel_and_no_organ(body, tmp_path):
     assert (tissues[body.tissues == Tissue.SMALL_BOWEL] >= CT_BOWEL).all()
     kept = np.isin(body.tissues, [Tissue.AIR, *range(Tissue.LIVER, len(Tissue))])
     assert np.array_equal(tissues[kept], body.tissues[kept])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reshaped_liver_and_spleen_stay_whole_and_displace_no_other_organ(seed, monkeypatch):
+    monkeypatch.setattr(variants, "CUT_CHANCE", 1)
+    monkeypatch.setattr(variants, "GROWTH_CHANCE", seed % 2)
+    canvas = Canvas(np.random.default_rng(seed), 5)
+    shapes = {
+        Tissue.LIVER: (60, 0, -80),
+        Tissue.SPLEEN: (-90, -30, -80),
+        Tissue.LEFT_KIDNEY: (-60, -40, -150),
+    }
+    for tissue, middle in shapes.items():
+        canvas.fill(canvas.ellipsoid(middle, (55, 45, 50)), tissue)
+    before = canvas.tissues.copy()
+    variants.reshape_liver_and_spleen(canvas, np.ones(before.shape, bool))
+    assert np.array_equal(canvas.mask(Tissue.LEFT_KIDNEY), before == Tissue.LEFT_KIDNEY)
+    for organ in (Tissue.LIVER, Tissue.SPLEEN):
+        kept = canvas.mask(organ)[before == organ].mean()
+        assert ndimage.label(canvas.mask(organ))[1] == 1 and (0.2 if seed % 2 else 0.44) < kept < 1

@@ -5,6 +5,7 @@ import io
 import os
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -12,7 +13,6 @@ from pleura.cli import commands
 from pleura.errors import PleuraError
 
 app = typer.Typer(
-    help="Segment a breathing cycle in dynamic MRI from one corrected phase.",
     no_args_is_help=True,
     add_completion=False,
     # Rich help is slow to import, and its tracebacks would print patients' data held in local variables.
@@ -21,6 +21,23 @@ app = typer.Typer(
 )
 for _module in pkgutil.iter_modules(commands.__path__):
     app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"Pleura {version('pleura')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Segment a breathing cycle in dynamic MRI from one corrected phase."""
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from pleura.errors import PleuraError
 from pleura.imaging.organs import ORGANS, Organ
 from pleura.imaging.packed_masks import pack_mask
 from pleura.imaging.structures import OwnStructure, Structure
@@ -93,6 +94,8 @@ class Label:
         """Do not change the result: that of an own structure is the label's own array."""
         if isinstance(structure, OwnStructure):
             return self.own[structure] if structure in self.own else np.zeros(self.grid.shape, bool)
+        if not isinstance(structure, Organ):
+            raise PleuraError(f"{structure!r} is not an organ. Name one as in `Organ.LIVER`.")
         if structure is Organ.SKIN and structure in self.traced_organs:
             return self.flat.array > 0
         return self.flat.array == structure.value

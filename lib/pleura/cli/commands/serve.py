@@ -10,7 +10,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port
 _FIRST_STEPS = {
     "dmri": """In 3D Slicer, open the MONAI Label module (or the Pleura module), and enter
   MONAI Label server:  {address}
-Then: the refresh button, Next Sample, Run, correct what is wrong, Submit Label, Next Sample, Run.""",
+Then press the button beside it and Next Sample, correct what is wrong, and press Submit Label.""",
     "cxr": "In 3D Slicer, open Pleura's chest X-ray panel and enter the server address {address}",
 }
 
