@@ -21,6 +21,7 @@ from pleura.errors import NotAllowedError, PleuraError
 from pleura.imaging.formats import read_volume, write_volume
 from pleura.imaging.label_files import read_label, write_label
 from pleura.imaging.organs import LUNGS, Organ
+from pleura.imaging.volume import Volume
 from pleura.server.dmri import trainer
 from pleura.server.launcher import load_app
 from pleura.studies.users import Role
@@ -122,6 +123,13 @@ def test_scoring_on_request(client):
     assert len(client.post("/scoring/uncertainty?run_sync=true").json()["images"]) == 8
     assert all(row["need"] is not None for row in client.get("/pleura/worklist").json()["subjects"])
     assert client.post("/scoring/?run_sync=true").json()["images"] == []
+
+
+def test_scoring_names_a_phase_that_it_cannot_score(studies):
+    write_volume(Volume(toy_image(9).array, np.diag([0.004, 0.004, 0.006, 1])), studies / "metres.nii.gz")
+    with toy_server(studies) as server:
+        result = server.client.post("/scoring/uncertainty?run_sync=true").json()["result"]
+    assert result.startswith("8 of 9 phases were scored. It failed on metres.")
 
 
 def test_a_stock_folders_original_is_served_and_never_a_tracing(studies, client):

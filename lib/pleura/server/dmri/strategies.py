@@ -14,6 +14,8 @@ from pleura.annotation.service import AnnotationService
 from pleura.annotation.worklist import Ranking
 from pleura.server.http.uploads import parsed
 
+_FAILURES_NAMED = 5
+
 
 class StrategyOptions(BaseModel):
     image: str = ""
@@ -60,12 +62,18 @@ class UncertaintyScoring(ScoringMethod):
         self._prefetcher = prefetcher
 
     def __call__(self, request: Mapping[str, Any], datastore: Datastore) -> dict[str, Any]:
-        phases, scored = list(self._prefetcher.unscored()), []
+        phases, scored, failed = list(self._prefetcher.unscored()), [], []
         for count, phase in enumerate(phases, 1):
             if request.get("should_stop", bool)():
                 break
             if self._prefetcher.score(phase):
                 scored.append(phase.id)
+            else:
+                failed.append(phase.id)
             if on_progress := request.get("on_progress"):
                 on_progress(count / len(phases), f"{count} of {len(phases)} phases.")
-        return {"result": f"{len(scored)} of {len(phases)} phases were scored.", "images": scored}
+        result = f"{len(scored)} of {len(phases)} phases were scored."
+        if failed:
+            named = ", ".join(failed[:_FAILURES_NAMED]) + " and others" * (len(failed) > _FAILURES_NAMED)
+            result += f" It failed on {named}. Run the model on one to see the cause."
+        return {"result": result, "images": scored}
