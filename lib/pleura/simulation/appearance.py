@@ -35,6 +35,7 @@ EFFUSION_CHANCE = 0.05
 LESION_CHANCE = 0.15
 IRON_OVERLOAD_CHANCE = 0.17
 LOOKALIKE_CHANCE = 0.3
+SMOOTH_FAT_CHANCE = 0.5
 # The neighbours that can be as bright as an organ.
 _LOOKALIKES = {
     Tissue.LIVER: (
@@ -81,6 +82,8 @@ class Appearance:
         table[FATTY, _FAT], table[FATTY, _WATER] = table[FATTY, _WATER], 0
         for values, greatest in _TEXTURES.items():
             table[values, _TEXTURE] = rng.random(4) * greatest
+        if rng.random() < SMOOTH_FAT_CHANCE:
+            table[Tissue.INNER_FAT, _TEXTURE] *= 0.3
         table[1:, _BODY] = 1
         table[[*GUT, Tissue.GUT_WALL, Detail.GUT_GAS, Tissue.GALLBLADDER, Tissue.HEART], _HOLLOW] = 1
         for column, organ in enumerate(INNER_ORGANS, _ORGANS.start):
@@ -119,8 +122,12 @@ def _varied(rng: np.random.Generator, signals: np.ndarray) -> np.ndarray:
     """With iron overload, dark marrow, and neighbours as bright as the organs beside them."""
     if rng.random() < IRON_OVERLOAD_CHANCE:
         # Iron from transfusions darkens both organs, and inherited overload the liver alone.
+        darkened = signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.4)
         for organ in (Tissue.LIVER, Tissue.SPLEEN)[: 1 + (rng.random() < 0.75)]:
-            signals[organ] = min(signals[organ], signals[Tissue.MUSCLE] * rng.uniform(0.35, 1.4))
+            signals[organ] = min(signals[organ], darkened * rng.lognormal(0, 0.15))
+    elif signals[Tissue.INNER_FAT] < signals[Tissue.LIVER] and rng.random() < LOOKALIKE_CHANCE:
+        # Fat suppression is never complete.
+        signals[Tissue.INNER_FAT] = signals[Tissue.LIVER] * rng.uniform(0.55, 0.9)
     if rng.random() < 0.4:
         signals[[Tissue.MARROW, Tissue.CORTICAL_BONE]] *= rng.uniform(0.15, 0.8)
     for organ, neighbours in _LOOKALIKES.items():
@@ -139,6 +146,7 @@ def _fill_in_details(rng: np.random.Generator, table: np.ndarray) -> None:
     fluid = water[Tissue.SPINAL_FLUID] * rng.uniform(0.7, 1.2)
     water[Detail.GUT_GAS] = water[Tissue.COLON] * rng.random() * (rng.random() < 0.6)
     water[Detail.SPLEEN_VESSEL] = rng.choice(water[[Tissue.SPLEEN, Tissue.LIVER_VESSEL]], p=(0.3, 0.7))
+    water[Detail.MESENTERIC_VESSEL] = water[Tissue.LIVER_VESSEL] * rng.uniform(0.5, 1)
     lesion = rng.choice([fluid, water[Tissue.LIVER] * rng.uniform(0.6, 1.8)])
     water[Detail.LIVER_LESION] = lesion if rng.random() < LESION_CHANCE else water[Tissue.LIVER]
     for kidney, cyst in zip(KIDNEY_TISSUES, KIDNEY_CYSTS, strict=True):

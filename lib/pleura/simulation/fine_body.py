@@ -46,7 +46,7 @@ _TREES = (
     (Organ.RIGHT_LUNG, (30, -12, 25), 6.0, 230),
     (Organ.LIVER, (42, 8, -82), 6.5, 420),
     (Organ.LIVER, (28, -14, -14), 6.5, 300),
-    (Organ.SPLEEN, (-70, -25, -80), 2.0, 150),
+    (Organ.SPLEEN, (-70, -25, -80), 3.0, 260),
 )
 
 
@@ -88,11 +88,20 @@ def build_fine_body(
             FINE_PARTS[organ][1],
             _open_to_vessels(organ),
         )
+    _add_mesenteric_vessels(canvas, tissues)
     if textures and textures.walls and rng.random() < CT_WALL_CHANCE:
         set_in_wall(rng, tissues, textures.walls[rng.integers(len(textures.walls))])
     if textures and textures.bowel and rng.random() < CT_BOWEL_CHANCE:
         set_in_bowel(rng, tissues, textures.bowel)
     return FineBody(tissues, body.bounds, _surfaces(canvas))
+
+
+def _add_mesenteric_vessels(canvas: Canvas, fine: np.ndarray) -> None:
+    """Without them, any smooth tissue with branching vessels below the diaphragm would be liver."""
+    rng, fat = canvas.rng, np.argwhere(canvas.mask(Tissue.INNER_FAT) & (canvas.z < -40) & (canvas.z > -260))
+    ends = canvas.grid.to_world(rng.permutation(fat)[: rng.integers(40, 450)])
+    root_mm, radius_mm = rng.normal((5, 25, -140), 10), rng.uniform(3, 6)
+    add_tree(rng, fine, ends, root_mm, radius_mm, Detail.MESENTERIC_VESSEL, (Tissue.INNER_FAT,))
 
 
 def _open_to_vessels(organ: Organ) -> tuple[int, ...]:

@@ -55,6 +55,7 @@ class Detail(IntEnum):
     RIGHT_KIDNEY_CYST = auto()
     LIVER_LESION = auto()
     SPLEEN_VESSEL = auto()
+    MESENTERIC_VESSEL = auto()
 
 
 # Tissue taken from a CT keeps its grey level, counted from one of these values.

@@ -54,7 +54,7 @@ def _cut(canvas: Canvas, organ: Tissue, region: tuple[slice, ...], cavity: np.nd
     parts, _ = ndimage.label(kept)
     freed = inside & cavity & (parts != np.bincount(parts[kept]).argmax())
     tissues[freed] = Tissue.AIR
-    tissues[_rounded(canvas, freed) & freed] = rng.choice(_FILLINGS)
+    tissues[_rounded(canvas, freed) & freed] = _FILLINGS[rng.integers(len(_FILLINGS))]
 
 
 def _rounded(canvas: Canvas, mask: np.ndarray) -> np.ndarray:
