@@ -103,7 +103,13 @@ def test_an_ordinary_scan_is_not_flagged(segmenter, child):
 
 @pytest.mark.parametrize(
     ("scales", "offset", "words"),
-    [((-1, 1, 1), 0, "changed sides"), ((0.3, 0.3, 0.3), 0, "voxel size"), ((1, 1, 1), -1000, "CT")],
+    [
+        ((-1, 1, 1), 0, "changed sides"),
+        ((1, -1, 1), 0, "Front and back"),
+        ((1, 1, -1), 0, "orientation"),
+        ((0.3, 0.3, 0.3), 0, "voxel size"),
+        ((1, 1, 1), -1000, "CT"),
+    ],
 )
 def test_a_scan_that_makes_no_sense_is_flagged_and_has_no_confident_organ(
     segmenter, child, scales, offset, words

@@ -1,15 +1,16 @@
 """Checks that a scan is an MRI of a trunk, and that what was found in it makes anatomical sense."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from scipy import ndimage, special
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import INNER_ORGANS, KIDNEYS, LUNGS, Organ
 from pleura.imaging.structures import Structure
 from pleura.imaging.volume import Volume
-from pleura.segmentation.recognition import SliceBoxes, merge
+from pleura.segmentation.recognition import THINNEST_SLICE_MM, SliceBoxes, merge
 
 NO_TRUNK = "The image does not look like an MRI of a trunk, or the voxel size in its header is wrong."
 DOUBTFUL = "Most outlines are doubtful: check that this is an MRI of a trunk, and its orientation."
@@ -19,6 +20,10 @@ WRONG_SIDES = (
 )
 UPSIDE_DOWN = "The lungs lie below the abdomen: check the orientation in the header."
 BACK_TO_FRONT = "The kidneys lie at the front: check the orientation in the header."
+READS_BETTER_FLIPPED = {
+    1: "Front and back seem to be swapped: check the orientation in the header.",
+    2: "Head and feet seem to be swapped: check the orientation in the header.",
+}
 TOO_LARGE = "The organs are too large even for an adult: check the voxel size in the header."
 TOO_SMALL = "The organs are too small even for an infant: check the voxel size in the header."
 # From a small infant to a very large adult.
@@ -38,6 +43,11 @@ UNSIGNED_CT_TISSUE = (850, 1250)
 # The liver and the spleen must lie this part of the trunk's width apart to tell the sides.
 SIDES_APART = 0.1
 DOUBTFUL_BELOW = 0.72
+# A flipped scan leaves some organ less confident than this, so other scans are spared the time of the test.
+FLIPS_TRIED_BELOW = 0.9
+# In DL-R's logits, summed over the organs.
+FLIP_GAIN = 1.5
+SLICES_APART_MM = 18
 
 
 def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[SliceBoxes]) -> tuple[str, ...]:
@@ -54,6 +64,37 @@ def scan_problems(image: Volume, scan: Volume, label: Label, found: Sequence[Sli
         _wrong_way_round(boxes, scan),
     ]
     return tuple(filter(None, problems))
+
+
+def flipped_header(
+    detect: Callable[[Volume], Sequence[SliceBoxes]],
+    scan: Volume,
+    found: Sequence[SliceBoxes],
+    confidence: Mapping[Structure, float],
+) -> tuple[str, ...]:
+    """Whether DL-R is clearly surer of the organs in the two fullest slices once these are flipped.
+
+    The outlines cannot tell, because the networks draw kidneys at the back of a body that faces either way.
+    """
+    inner = [value for organ, value in confidence.items() if organ in INNER_ORGANS]
+    if not found or min(inner, default=1) >= FLIPS_TRIED_BELOW:
+        return ()
+    fullness, thickness = (
+        ndimage.uniform_filter1d(sum(one.scores for one in found[1:]), 3),
+        found[0].thickness,
+    )
+    apart_mm = np.abs(np.arange(len(fullness)) - fullness.argmax()) * thickness * scan.grid.spacing[0]
+    chosen = np.array([fullness.argmax(), np.where(apart_mm >= SLICES_APART_MM, fullness, -1).argmax()])
+    slices = np.stack([scan.array[int(at) : int(at + thickness)].mean(axis=0) for at in chosen * thickness])
+    affine = np.diag([THINNEST_SLICE_MM, *scan.grid.spacing[1:], 1])
+
+    def sureness(array: np.ndarray) -> float:
+        scores = np.array([one.scores for one in detect(Volume(array.copy(), affine))[1:]])
+        return float(special.logit(scores.clip(0.3, 0.999)).mean(axis=1).sum())
+
+    flipped = {axis: sureness(np.flip(slices, axis)) for axis in READS_BETTER_FLIPPED}
+    best = max(flipped, key=flipped.__getitem__)
+    return (READS_BETTER_FLIPPED[best],) if flipped[best] > sureness(slices) + FLIP_GAIN else ()
 
 
 def mostly_doubtful(confidence: Mapping[Structure, float]) -> tuple[str, ...]:

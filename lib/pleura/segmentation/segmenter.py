@@ -29,7 +29,7 @@ from pleura.segmentation.edges import with_edges
 from pleura.segmentation.hemidiaphragms import DRAFTED_FROM, with_hemidiaphragms
 from pleura.segmentation.model import Model
 from pleura.segmentation.patches import look_in_patches
-from pleura.segmentation.plausibility import mostly_doubtful, organ_problems, scan_problems
+from pleura.segmentation.plausibility import flipped_header, mostly_doubtful, organ_problems, scan_problems
 from pleura.segmentation.prediction import Prediction
 from pleura.segmentation.recognition import ORGANS_OF_CLASS, SliceBoxes, detect, merge
 from pleura.segmentation.standardisation import standardise
@@ -133,9 +133,12 @@ class Segmenter:
         confidence: dict[Structure, float] = {
             organ: self._confidence(scan, organ, outlines[organ], used) for organ in label.traced_organs
         }
-        problems = scan_problems(
-            image, scan, label, recognised.by_class if needed is ORGANS else ()
-        ) or mostly_doubtful(confidence)
+        by_class = recognised.by_class if needed is ORGANS else []
+        problems = (
+            scan_problems(image, scan, label, by_class)
+            or flipped_header(partial(detect, self._dlr, self.model.windows), scan, by_class, confidence)
+            or mostly_doubtful(confidence)
+        )
         found: dict[Structure, Box] = {organ: used[organ] for organ in label.traced_organs}
         for own, one in learnt.items():
             if outline := one.outline(scan, recognised.boxes | given):
