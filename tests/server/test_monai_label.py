@@ -6,6 +6,7 @@ import re
 import runpy
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask
 
 import toy_trainer
 from live_server import wait_until
+from pleura.annotation import predictions
 from pleura.errors import NotAllowedError, PleuraError
 from pleura.imaging.formats import read_volume, write_volume
 from pleura.imaging.label_files import read_label, write_label
@@ -130,6 +132,19 @@ def test_scoring_names_a_phase_that_it_cannot_score(studies):
     with toy_server(studies) as server:
         result = server.client.post("/scoring/uncertainty?run_sync=true").json()["result"]
     assert result.startswith("8 of 9 phases were scored. It failed on metres.")
+
+
+def test_flags_reach_the_worklist_and_a_stored_prediction(server, client):
+    def flagging(*arguments, **options):
+        for index, found in server.model.propagate(*arguments, **options):
+            yield index, replace(found, flags={Organ.LIVER: ("It is odd.",)})
+
+    server.patch.setattr(predictions, "propagate", flagging)
+    client.post("/batch/infer/propagation?run_sync=true")
+    assert all(row["flags"] == ["It is odd."] for row in client.get("/pleura/worklist").json()["subjects"])
+    assert client.get("/pleura/subjects/loose").json()["phases"][0]["flags"] == {"liver": ["It is odd."]}
+    reply = client.post("/pleura/phases/loose/segment")
+    assert json.loads(reply.headers["Pleura-Result"])["flags"] == {"liver": ["It is odd."]}
 
 
 def test_a_stock_folders_original_is_served_and_never_a_tracing(studies, client):

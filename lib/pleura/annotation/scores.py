@@ -1,7 +1,7 @@
 """How sure each model version is of each organ in each phase. Kept in the index, so a restart loses none."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -19,13 +19,14 @@ class PhaseScore(NamedTuple):
     """`inputs` tells which images and labels it was computed from.
 
     `alone` is the model's confidence from this phase only, and `agreement` the most that the subject's other
-    scored phases allow.
+    scored phases allow. `flags` are the reasons not to trust a structure.
     """
 
     inputs: str
     alone: Mapping[Structure, float]
     volumes_ml: Volumes
     agreement: Mapping[Structure, float]
+    flags: Mapping[Structure, Sequence[str]]
 
     @property
     def confidence(self) -> dict[Structure, float]:
@@ -63,7 +64,8 @@ class PhaseScores:
     ) -> None:
         """Score a phase, and compare it with those of the subject that were scored from the same inputs."""
         rounded = {one: round(float(value), 4) for one, value in prediction.confidence.items()}
-        new = PhaseScore(inputs, rounded, comparable_volumes(prediction.label), {})
+        flags = {one: list(reasons) for one, reasons in prediction.flags.items()}
+        new = PhaseScore(inputs, rounded, comparable_volumes(prediction.label), {}, flags)
         with self._lock:
             known = self.of(model_version)
             cycle = {one.id: known[one.id] for one in subject.phases if one.id in known} | {phase.id: new}

@@ -194,7 +194,9 @@ class AnnotationService:
         confidence = {
             organ: 1.0 if organ in checked else confidence.get(organ, 0.0) for organ in label.traced
         }
-        flags = dict(prediction.flags)
+        scored = score.flags if score else {}
+        flags = {one: tuple(scored[one]) for one in label.traced if one in scored and one not in checked}
+        flags |= prediction.flags
         if kept:
             stale = stale_organs(self.studies, subject).get(subject.phases.index(phase), {})
             flags |= {organ: (*flags.get(organ, ()), STALE) for organ in stale if organ in kept.traced}

@@ -71,6 +71,7 @@ class Worklist:
             statuses = [self._catalogue.known_status(phase) for phase in subject.phases]
             done = [status is not None and status.checked >= structures for status in statuses]
             open_ids = [phase.id for phase, is_done in zip(subject.phases, done, strict=True) if not is_done]
+            flags = [why for key in open_ids if key in scores for why in scores[key].flags.values()]
             rows.append(
                 {
                     "id": subject.id,
@@ -78,6 +79,7 @@ class Worklist:
                     "labelled": sum(status is None or bool(status.checked) for status in statuses),
                     "done": len(statuses) - len(open_ids),
                     "need": max((scores[key].need for key in open_ids if key in scores), default=None),
+                    "flags": list(dict.fromkeys(reason for why in flags for reason in why)),
                     "held_by": holders.get(subject.id),
                     "skipped": skipped.get(subject.id),
                     "reading": None,

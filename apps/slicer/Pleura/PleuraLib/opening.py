@@ -65,7 +65,7 @@ async def stored_work(server: Server, phase: Phase, record: dict[str, Any]) -> t
     drawing = read_drawing(label.file, phase.grid)
     confidence = {organ: value for organ, value in record["confidence"].items() if drawing.count(organ)}
     equivocal = frozenset(record["equivocal"]).intersection(confidence)
-    return Work(drawing, Origin.STORED, confidence, equivocal), label.result
+    return Work(drawing, Origin.STORED, confidence, equivocal, record.get("flags", {})), label.result
 
 
 def conflict_sentence(phase: Phase, record: dict[str, Any]) -> str:

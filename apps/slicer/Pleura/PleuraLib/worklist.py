@@ -26,6 +26,8 @@ class Row(NamedTuple):
         parts = [f"{subject}: {record['done']} of {record['phases']} phases done"]
         if reading:
             parts.append("finished " * is_finished + "independent reading")
+        if record.get("flags"):
+            parts.append("flagged")
         if is_held:
             parts.append(f"with {record['held_by']}")
         if Drafts(drafts_folder, user, purpose_of(record)).exist_for(subject):

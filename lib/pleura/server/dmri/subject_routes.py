@@ -164,6 +164,7 @@ class SubjectRoutes:
     def _describe(self, phase: Phase) -> dict[str, Any]:
         status, score = self._catalogue.status(phase), self._annotation.predictor.scores().get(phase.id)
         confidence = {o: c for o, c in score.confidence.items() if o not in status.checked} if score else {}
+        flags = {o.key: why for o, why in score.flags.items() if o in confidence} if score else {}
         saved: dict[str, Any] = (
             describe_version(status.version) if status.version else {"version": 0, "states": {}}
         )
@@ -178,6 +179,7 @@ class SubjectRoutes:
             "withheld": status.withheld,
             "confidence": {organ.key: value for organ, value in confidence.items()},
             "equivocal": [organ.key for organ, value in confidence.items() if value < EQUIVOCAL_BELOW],
+            "flags": flags,
         } | saved
 
     def _phase(self, phase_id: str) -> Phase:
