@@ -24,7 +24,7 @@ ROUNDS, SUBJECTS_A_ROUND = 3, 2
 
 
 def need(segmenter: Segmenter, subject: Subject) -> float:
-    return PhaseScore("", segmenter.segment(subject.phases[0].read()).confidence, {}, {}).need
+    return PhaseScore("", segmenter.segment(subject.phases[0].read()).confidence, {}, {}, {}).need
 
 
 def curve(chaos: Studies, strategy: str, minutes: float) -> list[float]:
