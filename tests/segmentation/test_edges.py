@@ -9,6 +9,7 @@ from pleura.imaging.label import Label
 from pleura.imaging.organs import LUNGS, Organ
 from pleura.imaging.overlap import dice
 from pleura.imaging.volume import Grid, Volume
+from pleura.networks.edge_net import EdgeNet
 from pleura.segmentation.delineation import Outline
 from pleura.segmentation.edges import slice_axis, with_edges
 from pleura.training.cases import Case
@@ -99,3 +100,12 @@ def test_a_relit_liver_is_mostly_darker_and_keeps_no_bright_rim():
         contrasts[chance] = np.median([np.median(values) for values in livers])
         assert all(values.max() < 1.7 * np.median(values) for values in livers)
     assert contrasts[1] < 0.75 * contrasts[0]
+
+
+def test_an_offset_moves_the_logits_of_its_own_class():
+    torch.manual_seed(0)
+    network, inputs = EdgeNet().eval(), (torch.randn(1, 1, 32, 32), torch.rand(1, 4, 32, 32))
+    before = network(*inputs)
+    network.add_to_logits((0, 1, -2, 3))
+    change = (network(*inputs) - before)[0].flatten(1)
+    torch.testing.assert_close(change, torch.tensor([0.0, 1, -2, 3])[:, None].expand_as(change))

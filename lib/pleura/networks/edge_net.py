@@ -1,5 +1,7 @@
 """The edge network: redraws ABCNet's outlines in each slice, at about the scan's own resolution."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -52,6 +54,12 @@ class EdgeNet(nn.Module):
         The drafts are read at a quarter of the resolution, so the edges must come from the image.
         """
         return self.with_features(slices, drafts)[0]
+
+    @torch.no_grad()
+    def add_to_logits(self, offsets: Sequence[float]) -> None:
+        """For good, by changing the head's bias. There is one offset for each class."""
+        bias = self.get_parameter("head.bias")
+        bias += bias.new_tensor(offsets).repeat_interleave(4)
 
     def with_features(self, slices: Tensor, drafts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, the features that they come from (stride 2), and the backbone's textures (stride 4)."""

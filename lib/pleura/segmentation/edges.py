@@ -24,7 +24,7 @@ THINNEST_SLICE_MM = 3.5
 MARGIN_MM = 14.0
 SLICES_PER_BATCH = 3
 # ABCNet sees across slices and the edge network does not, so ABCNet's logits keep a say.
-DRAFT_WEIGHT = 0.5
+DRAFT_WEIGHT = 0.75
 SUREST_DRAFT = 10.0
 
 

@@ -40,6 +40,8 @@ SHARES = {"dlr": 0.1, "abcnet": 0.45, "clicks": 0.03, "edges": 0.37, "confidence
 RATES = {"dlr": 2e-3, "abcnet": 5e-3, "clicks": 6e-3, "edges": 3e-3, "confidence": 1e-2}
 # At its full rate a trained network would first lose much of what it knows.
 CONTINUED_RATES = {"dlr": 8e-4, "abcnet": 1.5e-3, "edges": 1.2e-3}
+# Added to the logits of lung, kidney, liver and spleen: on real scans the solid organs come out too wide.
+EDGE_OFFSETS = (0, -1.5, -1.5, -1.5)
 
 
 def pretrain(
@@ -104,6 +106,7 @@ def _train(
             EdgeLoss(network, simulator.slabs(), rng),
             optimisers_for(network, rate, pretrained=network.backbone),
         )
+        network.add_to_logits(EDGE_OFFSETS)
     else:
         assert model.edges is not None
         head = model.edges.confidence_head
