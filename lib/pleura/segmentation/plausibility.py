@@ -43,8 +43,8 @@ UNSIGNED_CT_TISSUE = (850, 1250)
 # The liver and the spleen must lie this part of the trunk's width apart to tell the sides.
 SIDES_APART = 0.1
 DOUBTFUL_BELOW = 0.72
-# A flipped scan leaves some organ less confident than this, so other scans are spared the time of the test.
-FLIPS_TRIED_BELOW = 0.9
+# By axis. A flipped scan leaves some organ less confident than this, so other scans are spared the test.
+FLIPS_TRIED_BELOW = {1: 0.95, 2: 0.9}
 # In DL-R's logits, summed over the organs.
 FLIP_GAIN = 1.5
 SLICES_APART_MM = 18
@@ -77,7 +77,8 @@ def flipped_header(
     The outlines cannot tell, because the networks draw kidneys at the back of a body that faces either way.
     """
     inner = [value for organ, value in confidence.items() if organ in INNER_ORGANS]
-    if not found or min(inner, default=1) >= FLIPS_TRIED_BELOW:
+    axes = [axis for axis, limit in FLIPS_TRIED_BELOW.items() if min(inner, default=1) < limit]
+    if not found or not axes:
         return ()
     fullness, thickness = (
         ndimage.uniform_filter1d(sum(one.scores for one in found[1:]), 3),
@@ -92,7 +93,7 @@ def flipped_header(
         scores = np.array([one.scores for one in detect(Volume(array.copy(), affine))[1:]])
         return float(special.logit(scores.clip(0.3, 0.999)).mean(axis=1).sum())
 
-    flipped = {axis: sureness(np.flip(slices, axis)) for axis in READS_BETTER_FLIPPED}
+    flipped = {axis: sureness(np.flip(slices, axis)) for axis in axes}
     best = max(flipped, key=flipped.__getitem__)
     return (READS_BETTER_FLIPPED[best],) if flipped[best] > sureness(slices) + FLIP_GAIN else ()
 
