@@ -1,9 +1,9 @@
 """Labels and predictions at about a fiftieth of their size, for as long as they wait in memory."""
 
-import zlib
 from dataclasses import fields
 
 import numpy as np
+from isal import isal_zlib as zlib
 
 from pleura.imaging.label import Label
 from pleura.imaging.volume import Volume

@@ -15,9 +15,6 @@ from pleura.motion.displacement import Displacement
 from pleura.motion.registration import THICK_SLICE
 from pleura.motion.surface import Surface
 
-# How far the distances reach, in thicknesses of a slice.
-DEEP_SLICES = 1.5
-
 
 def emptied_lung(
     traced: Surface, pulled: Surface, onward: Displacement, ratios: torch.Tensor
@@ -26,7 +23,7 @@ def emptied_lung(
     lung = pulled.redrawn_from(traced, onward)
     volume_ml = _volume_ml(lung, tissue.emptied_ml(traced, ratios, onward))
     if (axis := _thick_axis(traced.grid)) is not None:
-        lung = pulled.redrawn_from(_deep(traced, axis), tissue.with_widening(onward, traced, axis))
+        lung = pulled.redrawn_from(traced.deep, tissue.with_widening(onward, traced, axis))
     return lung, volume_ml
 
 
@@ -35,17 +32,13 @@ def filled_lung(traced: Surface, pulled: Surface, motion: Displacement) -> tuple
     lung = traced.carried(motion) or pulled
     volume_ml = _volume_ml(lung, tissue.filled_ml(traced, lung, motion))
     if (axis := _thick_axis(traced.grid)) is not None:
-        lung = _deep(traced, axis).carried(tissue.with_widening(motion, pulled, axis)) or lung
+        lung = traced.deep.carried(tissue.with_widening(motion, pulled, axis)) or lung
     return lung, volume_ml
 
 
 def _volume_ml(lung: Surface, by_field_ml: float) -> float:
     """The count of voxels and the field's own measure err in different ways."""
     return (lung.volume_ml + by_field_ml) / 2
-
-
-def _deep(lung: Surface, axis: int) -> Surface:
-    return Surface.of(lung.mask(), lung.grid, DEEP_SLICES * lung.grid.spacing[axis])
 
 
 def _thick_axis(grid: Grid) -> int | None:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
+import cc3d
 import cv2
 import numpy as np
 import torch
-from scipy import ndimage
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
@@ -21,6 +21,7 @@ from pleura.motion.displacement import Displacement
 
 # Depths are capped here: further from the surface only the sign matters.
 MAX_DEPTH_MM = 2.0
+DEEP_SLICES = 1.5
 # How far an organ cut by the field of view is taken to go on beyond it: a deep breath.
 BEYOND_VIEW_MM = 40.0
 # Of the largest part.
@@ -58,6 +59,11 @@ class Surface:
             [surface.over(box) for surface, _ in weighted], 0, [weight for _, weight in weighted]
         )
         return cls(weighted[0][0].grid, box, depth.astype(np.float32))
+
+    @cached_property
+    def deep(self) -> Surface:
+        """The same mask, with distances that reach past the next slice."""
+        return Surface.of(self.mask(), self.grid, DEEP_SLICES * self.grid.spacing.max())
 
     @cached_property
     def tight_box(self) -> Box | None:
@@ -158,7 +164,7 @@ def reframed(values: np.ndarray, old: Box, new: Box, fill: float) -> np.ndarray:
 
 
 def _parts(depth: np.ndarray) -> tuple[np.ndarray, int]:
-    return ndimage.label(depth > 0, np.ones((3, 3, 3)))
+    return cc3d.connected_components(depth > 0, connectivity=26, return_N=True)
 
 
 def _signed_distance(section: np.ndarray) -> np.ndarray:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import cc3d
 import numpy as np
 import torch
-from scipy import ndimage
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.organs import Organ
@@ -109,7 +109,7 @@ def delineate(
 
 def largest_part(mask: np.ndarray, keep_from: float = 1.0) -> np.ndarray:
     """The connected parts at least `keep_from` times the size of the largest."""
-    parts, count = ndimage.label(mask)
+    parts, count = cc3d.connected_components(mask, connectivity=6, return_N=True)
     if count < 2:
         return mask
     sizes = np.bincount(parts[mask])
@@ -123,7 +123,8 @@ def without_strays(logits: np.ndarray, *, hollow: bool = False) -> np.ndarray:
         return result
     kept = largest_part(inside[box.slices], SMALLEST_PART)
     if not hollow:
-        kept = ndimage.label(np.pad(~kept, 1, constant_values=True))[0][1:-1, 1:-1, 1:-1] != 1
+        gaps = cc3d.connected_components(np.pad(~kept, 1, constant_values=True), connectivity=6)
+        kept = gaps[1:-1, 1:-1, 1:-1] != gaps[0, 0, 0]
     np.negative(result[box.slices], out=result[box.slices], where=kept)
     return result
 
