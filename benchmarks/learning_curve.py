@@ -30,7 +30,12 @@ def need(segmenter: Segmenter, subject: Subject) -> float:
 def curve(chaos: Studies, strategy: str, minutes: float) -> list[float]:
     set_aside, waiting = set_aside_and_rest(chaos)
     # Already in a random order.
-    segmenter, labelled, scores = Segmenter.load(), [], []
+    segmenter, labelled = Segmenter.load(), []
+
+    def score() -> float:
+        return np.mean(organ_dice(lambda image: segmenter.segment(image).label, chaos, set_aside))
+
+    scores = [score()]
     for _ in range(ROUNDS):
         if strategy == "uncertainty":
             waiting.sort(key=partial(need, segmenter), reverse=True)
@@ -38,15 +43,13 @@ def curve(chaos: Studies, strategy: str, minutes: float) -> list[float]:
             pair = subject.phases[0].read(), chaos.read_label(subject.phases[0]).label
             labelled.append(Example(subject.id, lambda pair=pair: pair))
         segmenter = Segmenter(finetune(segmenter.model, labelled, Run(minutes)))
-        scores.append(
-            np.mean(organ_dice(lambda image, by=segmenter: by.segment(image).label, chaos, set_aside))
-        )
+        scores.append(score())
     return scores
 
 
 if __name__ == "__main__":
-    counts = [str(SUBJECTS_A_ROUND * (number + 1)) for number in range(ROUNDS)]
-    print("| subjects labelled |", " | ".join(counts), "|\n" + "|---" * (ROUNDS + 1) + "|")
+    counts = [str(SUBJECTS_A_ROUND * number) for number in range(ROUNDS + 1)]
+    print("| subjects labelled |", " | ".join(counts), "|\n" + "|---" * (ROUNDS + 2) + "|")
     for name in ("uncertainty", "random"):
         found = curve(real_studies("chaos"), name, float(sys.argv[1]) if sys.argv[1:] else 1.5)
         print(f"| `{name}` |", " | ".join(f"{score:.3f}" for score in found), "|", flush=True)

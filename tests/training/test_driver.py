@@ -88,6 +88,7 @@ def test_what_was_learnt_from_a_withdrawn_image_is_dropped(trainer):
     [({"a": "1"}, "has trained counts"), ({"a": "2"}, "full time"), ({"b": "1"}, "dropped")],
 )
 def test_the_next_run_says_what_becomes_of_a_stopped_one(trainer, caplog, labels, words):
+    caplog.set_level("WARNING", "pleura")
     trainer.run({"a": "1"}, stop_after=2)
     assert not caplog.text
     trainer.run(labels)

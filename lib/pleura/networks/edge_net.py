@@ -59,7 +59,7 @@ class EdgeNet(nn.Module):
     def add_to_logits(self, offsets: Sequence[float]) -> None:
         """For good, by changing the head's bias. There is one offset for each class."""
         bias = self.get_parameter("head.bias")
-        bias += bias.new_tensor(offsets).repeat_interleave(4)
+        bias.add_(bias.new_tensor(offsets).repeat_interleave(4))
 
     def with_features(self, slices: Tensor, drafts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, the features that they come from (stride 2), and the backbone's textures (stride 4)."""

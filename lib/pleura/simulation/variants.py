@@ -45,8 +45,8 @@ def _grow(canvas: Canvas, organ: Tissue, region: tuple[slice, ...], cavity: np.n
 
 def _cut(canvas: Canvas, organ: Tissue, region: tuple[slice, ...], cavity: np.ndarray) -> None:
     rng, tissues = canvas.rng, canvas.tissues[region]
-    inside, (greatest_share, *direction) = tissues == organ, _CUTS[organ]
-    towards = rng.normal(*direction)
+    inside, (greatest_share, usual_direction, deviation) = tissues == organ, _CUTS[organ]
+    towards = rng.normal(usual_direction, deviation)
     axes = (canvas.x[region[0]], canvas.y[:, region[1]], canvas.z[:, :, region[2]])
     height_mm = sum(map(np.multiply, axes, towards / np.linalg.norm(towards)))
     height_mm = height_mm + rng.uniform(2, 9) * canvas.noise(55, tissues.shape)
