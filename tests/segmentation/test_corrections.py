@@ -59,8 +59,9 @@ def bump(truth):
     return lump, with_mask(truth, LUNG, lung | lump), ball(truth.grid, middle - (0, 1, 0), 0)
 
 
-@pytest.mark.parametrize(("axis", "step"), [(0, 3), (1, 8), (2, 8)])
-def test_spread_learns_a_generous_hand_and_changes_nothing_else(segmenter, image, truth, axis, step):
+# Across the thick slices, a rim of one pixel is less than the outline changes from slice to slice.
+@pytest.mark.parametrize(("axis", "step", "left"), [(0, 3, 0.88), (1, 8, 0.65), (2, 8, 0.65)])
+def test_spread_learns_a_generous_hand_and_changes_nothing_else(segmenter, image, truth, axis, step, left):
     grown = ndimage.binary_dilation(truth.mask(KIDNEY), np.ones((1, 3, 3), bool))
     wanted = with_mask(truth, KIDNEY, grown).mask(KIDNEY)
     right = some_slices(wanted, axis, step)
@@ -69,7 +70,7 @@ def test_spread_learns_a_generous_hand_and_changes_nothing_else(segmenter, image
     result = spread(segmenter, image, shown, KIDNEY, right)
     mask = result.label.mask(KIDNEY)
     np.testing.assert_array_equal(mask[on_right], wanted[on_right])
-    assert (mask != wanted).sum() < 0.8 * (shown.mask(KIDNEY) != wanted).sum()
+    assert (mask != wanted).sum() < left * (shown.mask(KIDNEY) != wanted).sum()
     assert all(
         (result.label.mask(other) == truth.mask(other)).all() for other in set(INNER_ORGANS) - {KIDNEY}
     )
