@@ -19,10 +19,9 @@ from pleura.training.run import Run
 from pleura.training.simulated import Simulator
 from pleura.training.slices import RecognitionLoss
 
-# The edge network learns a lab's way of tracing in far less time than ABCNet does.
-SHARES = {"dlr": 0.04, "abcnet": 0.36, "edges": 0.6}
-REHEARSED_SHARE = 0.35
-RELIT_CHANCE = 0.35
+SHARES = {"dlr": 0.03, "abcnet": 0.52, "edges": 0.45}
+REHEARSED_SHARE = 0.25
+RELIT_CHANCE = 0.55
 DLR_RATE = 3e-4
 ABCNET_RATE = 8e-4
 EDGE_RATE = 1.2e-3

@@ -19,9 +19,9 @@ CONTEXT_SHAPE = tuple(count // 2 for count in CROP_SHAPE)
 # How often each object is drawn, by label value. The skin's crop also teaches the 3D context.
 _CHANCES = dict(zip(Organ, (1.7, 0.6, 0.6, 1.0, 0.9, 1.8, 1.6), strict=True))
 WRONG_BOX_CHANCE = 0.08
-RELIT_CHANCE = 0.25
+RELIT_CHANCE = 0.5
 # Of the organ's usual brightness.
-DARKENING = (-0.2, 0.75)
+DARKENING = (0, 0.9)
 _ACROSS_THE_BODY = {
     pair[side]: pair[1 - side] for pair in (LUNGS, KIDNEYS, (Organ.SPLEEN, Organ.LIVER)) for side in (0, 1)
 }
