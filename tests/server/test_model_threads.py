@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -24,6 +25,12 @@ def test_lanes_run_at_once_on_half_of_the_cores_and_work_alone_gets_them_all(thr
 
     assert sorted(threads.side_by_side({lane("a"): 1, lane("b"): 1})) == [("a", 2), ("b", 2)]
     assert threads.compute(torch.get_num_threads) == 4
+
+
+def test_one_thread_takes_every_core_and_later_threads_get_a_share(threads):
+    assert len({threads.compute(threading.get_ident) for _ in range(6)}) == 1
+    with ThreadPoolExecutor(1) as background:
+        assert background.submit(torch.get_num_threads).result() == 2
 
 
 def test_a_lane_may_end_early_and_its_error_reaches_the_caller(threads):

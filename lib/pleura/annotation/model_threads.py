@@ -1,4 +1,4 @@
-"""The two threads that everything heavy runs in, and how they share the cores."""
+"""The few threads that everything heavy runs in, and how they share the cores."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,8 +20,18 @@ def _core_count() -> int:
     return torch.get_num_threads()
 
 
+def _take_cores(count: int) -> None:
+    """For this thread, and for those that have yet to use torch."""
+    # A thread's first call to torch takes the number that was set last, so that call must come first.
+    torch.get_num_threads()
+    torch.set_num_threads(count)
+
+
 class ModelThreads:
     """Work that runs alone gets every core, and work that has company gets its share of them.
+
+    Only one thread ever takes every core. OpenMP keeps helpers for each thread that has, and once they
+    outnumber the cores it lets them sleep between operations, which makes two cores no faster than one.
 
     `lanes` is the number of tasks that keeps the cores busiest: much of a task runs on one core only.
     """
@@ -30,6 +40,9 @@ class ModelThreads:
         self.lanes = min(MOST_AT_ONCE, _core_count())
         # The same few threads every time, because each thread keeps the memory that it once needed.
         self._pool = ThreadPoolExecutor(MOST_AT_ONCE, "model")
+        self._alone = ThreadPoolExecutor(1, "model-alone")
+        self._alone.submit(_take_cores, _core_count()).result()
+        self._pool.submit(_take_cores, _core_count() // self.lanes).result()
         self._unfinished, self._lock = 0, threading.Lock()
 
     def compute(self, work: Callable[[], Computed]) -> Computed:
@@ -62,12 +75,9 @@ class ModelThreads:
 
     def _run(self, task: Callable[[], Computed]) -> Computed:
         with self._lock:
-            cores = max(_core_count() // min(self._unfinished, MOST_AT_ONCE), 1)
+            is_alone = self._unfinished == 1
         try:
-            # Torch keeps this number for each thread.
-            if cores != torch.get_num_threads():
-                torch.set_num_threads(cores)
-            return task()
+            return self._alone.submit(task).result() if is_alone else task()
         finally:
             with self._lock:
                 self._unfinished -= 1
