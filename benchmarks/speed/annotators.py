@@ -9,7 +9,7 @@ from options import TRIAL
 from serving import Server, serving
 from timing import peak_gb, row, seconds
 
-ANNOTATORS, ROUNDS = (2, 1) if TRIAL else (8, 5)
+ANNOTATORS, ROUNDS = (2, 1) if TRIAL else (8, 8)
 
 
 def label_a_subject(server: Server, label: bytes, click: list[float], number: int) -> None:

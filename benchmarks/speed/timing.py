@@ -16,7 +16,7 @@ _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6])
+print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024e-9])
 """
 
 
@@ -27,7 +27,7 @@ def row(work: str, given: str, seconds: float | None, peak_gb: float | None = No
 
 def peak_gb(process: int | str = "self") -> float:
     """Since the last call for this process."""
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1e6
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024e-9
     Path(f"/proc/{process}/clear_refs").write_text("5")
     return peak
 

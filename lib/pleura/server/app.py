@@ -20,6 +20,7 @@ from pleura.concurrency import Activity
 from pleura.errors import PleuraError, describe_failure
 from pleura.files import remove_abandoned_below
 from pleura.imaging.formats import EXTENSIONS
+from pleura.server.allocator import pool_memory
 from pleura.server.background import BackgroundWork
 from pleura.server.datastore import ORIGINAL
 from pleura.server.http.uploads import describe_invalid, parsed
@@ -66,6 +67,7 @@ class BaseApp(MONAILabelApp):
             raise PleuraError(
                 "--studies must be a folder. Fetch scans from a PACS with `pleura import` first."
             )
+        pool_memory()
         self.settings = _settings(conf)
         self.folder = self.folder_class(Path(studies))
         self.users = Users(self.folder)
