@@ -6,7 +6,7 @@ from monai import metrics
 from scipy import ndimage, stats
 
 from pleura.analysis.evaluation import Score, compare_pairs, score, summarise
-from pleura.analysis.metrics import SURFACE_TOLERANCE_MM, distances
+from pleura.analysis.metrics import SURFACE_TOLERANCE_MM, mean_hausdorff_mm, surface_distances
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.organs import Organ
@@ -21,7 +21,7 @@ SPACING = np.array([6.0, 1.0, 1.5])
 def test_metrics_agree_with_monai_and_simpleitk(seed):
     fields = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 12, 30, 30)), (0, 1, 4, 4))
     masks = [np.pad(field > 0.01, 2) for field in (fields[0], fields[0] + 0.6 * fields[1])]
-    ours = distances(*masks, SPACING)
+    ours = surface_distances(*masks, SPACING)
 
     tensors = [torch.from_numpy(mask)[None, None] for mask in masks]
     spacing = SPACING.tolist()
@@ -36,7 +36,8 @@ def test_metrics_agree_with_monai_and_simpleitk(seed):
         image.SetSpacing(spacing[::-1])
     hausdorff = SimpleITK.HausdorffDistanceImageFilter()
     hausdorff.Execute(*images)
-    assert ours.mean_hd_mm == pytest.approx(hausdorff.GetAverageHausdorffDistance(), rel=1e-4)
+    mean_hd = hausdorff.GetAverageHausdorffDistance()
+    assert mean_hausdorff_mm(*masks, SPACING) == pytest.approx(mean_hd, rel=1e-4)
 
 
 def test_untraced_organs_are_left_out_and_a_missed_one_scores_zero():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from pleura.analysis.metrics import distances
+from pleura.analysis.metrics import surface_distances
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.overlap import dice
@@ -48,7 +48,7 @@ def differences(read: TwoLabels) -> Iterator[tuple[Structure, MaskDifference]]:
         for region in unreadable:
             masks = [mask & ~region for mask in masks]
         if masks[0].any() or masks[1].any():
-            apart = distances(masks[0], masks[1], grid.spacing)
+            apart = surface_distances(masks[0], masks[1], grid.spacing)
             yield structure, MaskDifference(
                 dice(masks[0], masks[1]),
                 apart.mean_surface_mm if apart else None,

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 
-from pleura.analysis.metrics import distances, location_error_mm, readable_masks
+from pleura.analysis.metrics import location_error_mm, mean_hausdorff_mm, readable_masks, surface_distances
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
 from pleura.imaging.overlap import dice
@@ -34,13 +34,15 @@ def score(
 ) -> list[Score]:
     """One score for each organ traced in the truth. `boxes` are on the canonical grid."""
     truth = truth.on(truth.grid.canonical())
-    label, scores = label.on(truth.grid), []
+    label, spacing, scores = label.on(truth.grid), truth.grid.spacing, []
     for organ in truth.traced:
         masks, box = readable_masks(truth, label, organ), (boxes or {}).get(organ)
-        apart = distances(*masks, truth.grid.spacing)
+        mean_hd, apart = mean_hausdorff_mm(*masks, spacing), surface_distances(*masks, spacing)
         location = location_error_mm(box, truth.mask(organ), truth.grid) if box else None
         measured = {name: value for name, value in asdict(apart).items() if name in MEASURES} if apart else {}
-        scores.append(Score(image_id, organ.key, dice(*masks), **measured, location_error_mm=location))
+        scores.append(
+            Score(image_id, organ.key, dice(*masks), mean_hd, **measured, location_error_mm=location)
+        )
     return scores
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from pleura.imaging.boxes import Box
 from pleura.imaging.label import Label
@@ -14,8 +15,7 @@ SURFACE_TOLERANCE_MM = 3.0
 
 
 @dataclass(frozen=True)
-class Distances:
-    mean_hd_mm: float
+class SurfaceDistances:
     hd95_mm: float
     surface_dice: float
     mean_surface_mm: float
@@ -31,22 +31,26 @@ def readable_masks(truth: Label, other: Label, organ: Structure) -> tuple[np.nda
     )
 
 
-def distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> Distances | None:
-    """None if either mask is empty.
+def mean_hausdorff_mm(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> float | None:
+    """The paper's measure; None if either mask is empty.
 
-    The mean Hausdorff distance is the paper's: from each voxel of one mask to the nearest of the other,
-    averaged, and then averaged over both directions. The others are between surface voxels.
+    From each voxel of one mask to the nearest of the other, averaged, and then averaged over both directions.
     """
-    boxes = Box.around(first), Box.around(second)
-    if boxes[0] is None or boxes[1] is None:
+    if not (masks := _cropped(first, second)):
         return None
-    masks = [mask[boxes[0].union(boxes[1]).slices] for mask in (first, second)]
+    means = [
+        ndimage.distance_transform_edt(~other, spacing)[mask].mean() for mask, other in (masks, masks[::-1])
+    ]
+    return float(np.mean(means))
+
+
+def surface_distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> SurfaceDistances | None:
+    """Between the masks' surface voxels. None if either mask is empty."""
+    if not (masks := _cropped(first, second)):
+        return None
     surfaces = [mask & ~ndimage.binary_erosion(mask) for mask in masks]
-    fields = [ndimage.distance_transform_edt(~surface, sampling=spacing) for surface in surfaces]
-    means = [fields[1 - side][masks[side] & ~masks[1 - side]].sum() / masks[side].sum() for side in (0, 1)]
-    between = [fields[1 - side][surfaces[side]] for side in (0, 1)]
-    return Distances(
-        mean_hd_mm=float(np.mean(means)),
+    between = [_to_nearest(one, other, spacing) for one, other in (surfaces, surfaces[::-1])]
+    return SurfaceDistances(
         hd95_mm=float(max(np.percentile(values, 95) for values in between)),
         surface_dice=float((np.concatenate(between) <= SURFACE_TOLERANCE_MM).mean()),
         mean_surface_mm=float(np.concatenate(between).mean()),
@@ -57,3 +61,18 @@ def location_error_mm(box: Box, truth: np.ndarray, grid: Grid) -> float | None:
     """From the centre of a box to the centre of the true mask's tight box, both on `grid`."""
     tight = Box.around(truth)
     return float(np.linalg.norm(grid.to_world(box.centre) - grid.to_world(tight.centre))) if tight else None
+
+
+def _cropped(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """Both masks within the box around them, or nothing if either is empty."""
+    one, other = Box.around(first), Box.around(second)
+    return [mask[one.union(other).slices] for mask in (first, second)] if one and other else []
+
+
+def _to_nearest(surface: np.ndarray, other: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """The distance from each voxel of `surface` to the nearest of `other`, in no particular order."""
+    points, targets = np.argwhere(surface & ~other), np.argwhere(other)
+    _, nearest = KDTree(targets * spacing, balanced_tree=False, compact_nodes=False).query(points * spacing)
+    # From whole voxels, so that a distance at the tolerance rounds the same way everywhere in the scan.
+    apart = np.linalg.norm((points - targets[nearest]) * spacing, axis=1)
+    return np.pad(apart, (0, np.count_nonzero(surface) - len(points)))
