@@ -11,16 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 import requests
 
+AS_MODULE = (sys.executable, "-m", "pleura")
 
-def time_to_first_sample(checkout: Path) -> tuple[float, float]:
+
+def time_to_first_sample(checkout: Path, pleura: Sequence[str] = AS_MODULE) -> tuple[float, float]:
     """Seconds of processor time, and seconds on the clock."""
     environment = os.environ | {"PYTHONPATH": str(checkout.resolve() / "lib")}
-    command = [sys.executable, "-m", "pleura", "demo", "--port", "0"]
+    command = [*pleura, "demo", "--port", "0"]
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         with psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as server:

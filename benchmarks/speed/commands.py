@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from demo_start import time_to_first_sample
 from inputs import LARGE, PAPER, SIZES, SMALL, linked, subject, with_tiny_subjects
-from options import RELEASED, THIS_CHECKOUT, TRIAL
+from options import PLEURA, RELEASED, THIS_CHECKOUT, TRIAL
 from references.scanner import classic, save
 from timing import command, row
 
@@ -64,7 +64,7 @@ def _with_models_and_structures(folder: Path) -> None:
 
 
 def demo(scratch: Path) -> None:
-    times = [time_to_first_sample(checkout)[1] for checkout in (THIS_CHECKOUT, RELEASED)]
+    times = [time_to_first_sample(checkout, PLEURA)[1] for checkout in (THIS_CHECKOUT, RELEASED)]
     for name, spent in zip(("`demo`", "`demo` of Pleura 0.1"), times, strict=True):
         row(name, "until Next Sample is answered", spent)
     print(f"\nTimes faster than Pleura 0.1: {times[1] / times[0]:.1f}.")
